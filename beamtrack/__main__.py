@@ -1,0 +1,3 @@
+from beamtrack.cli import main
+
+main()

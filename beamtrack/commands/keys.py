@@ -1,0 +1,2 @@
+def keys() -> None:
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def lab() -> None:
+    raise NotImplementedError

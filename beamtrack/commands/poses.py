@@ -1,0 +1,2 @@
+def poses() -> None:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Routers, bags, alignment, recordings, the window stream and the virtual lab."""

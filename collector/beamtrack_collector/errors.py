@@ -1,0 +1,5 @@
+"""The error that every expected failure raises."""
+
+
+class BeamtrackError(Exception):
+    """Bad input or an unusable setup. The message is one line: the value, the cause, the remedy."""

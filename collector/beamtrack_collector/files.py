@@ -1,0 +1,42 @@
+"""Input files that must exist, and output files that appear whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from beamtrack_collector.errors import BeamtrackError
+
+
+def require_file(path: Path, kind: str) -> None:
+    """Refuse a missing or empty file, or a folder. `kind` is what was expected: "a recording"."""
+    if not path.exists():
+        raise BeamtrackError(f"{path}: no such file")
+    if path.is_dir():
+        raise BeamtrackError(f"{path}: is a folder, not {kind}")
+    if path.is_file() and path.stat().st_size == 0:
+        raise BeamtrackError(f"{path}: the file is empty, not {kind}")
+
+
+def require_writable(path: Path, *, overwrite: bool) -> None:
+    """Refuse, before any long work, an output that could not or should not be written."""
+    if path.is_dir():
+        raise BeamtrackError(f"{path}: is a folder; name a file")
+    if path.exists() and not overwrite:
+        raise BeamtrackError(f"{path}: already exists; choose another name or pass --overwrite")
+    if not path.parent.is_dir():
+        raise BeamtrackError(f"{path}: the folder {path.parent} does not exist")
+    if not os.access(path.parent, os.W_OK):
+        raise BeamtrackError(f"{path}: no permission to write in {path.parent}")
+
+
+@contextmanager
+def whole_file(path: Path, *, overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block ends without an error."""
+    require_writable(path, overwrite=overwrite)
+    with TemporaryDirectory(dir=path.parent, prefix=".beamtrack-") as folder:
+        scratch = Path(folder, path.name)
+        yield scratch
+        require_writable(path, overwrite=overwrite)
+        scratch.replace(path)

@@ -1,0 +1,1 @@
+"""Models, their training and evaluation, and the position service."""

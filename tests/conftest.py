@@ -1,0 +1,36 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of recordings, bags and dumps that others made."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("BEAMTRACK_DATA", default)).resolve()
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"{folder} is absent; set BEAMTRACK_DATA to the outside test data"
+        )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def beamtrack():
+    """Run the command as a user does, and check its exit status."""
+
+    def run(*args, fails=False, **options):
+        command = [sys.executable, "-m", "beamtrack", *map(str, args)]
+        done = subprocess.run(command, capture_output=True, text=True, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert (done.returncode != 0) == fails, done.stdout + done.stderr
+        return done
+
+    return run
