@@ -1,0 +1,139 @@
+"""The receiving end of the stream."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.stream.addresses import endpoint
+from beamtrack_collector.stream.keys import public_key, use_key_pair
+from beamtrack_collector.stream.messages import (
+    MAX_MESSAGE_BYTES,
+    MalformedMessageError,
+    Message,
+    decode,
+)
+
+log = logging.getLogger("beamtrack")
+
+QUEUED_MESSAGES = 128
+MAX_DRAINED = 1024
+"""From one publisher at a time, so that a flood cannot starve the others."""
+REFUSALS = (
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+)
+
+
+@dataclass
+class _Link:
+    """The connection to one publisher."""
+
+    address: str
+    socket: "zmq.Socket[bytes]"
+    monitor: "zmq.Socket[bytes]"
+    state: str = "waiting"
+    dropped: bool = False
+    last: tuple[str, int] = field(default=("", 0))
+
+
+class Subscriber:
+    """Follows any number of publishers, which may come and go. For one thread."""
+
+    def __init__(self, addresses: Sequence[str], keys: Path | None = None) -> None:
+        self.counts: Counter[str] = Counter(received=0, missed=0, malformed=0)
+        self._links: list[_Link] = []
+        self._poller = zmq.Poller()
+        with ExitStack() as stack:
+            context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+            stack.callback(context.destroy, 0)
+            for address in dict.fromkeys(endpoint(address, keys) for address in addresses):
+                socket = stack.enter_context(context.socket(zmq.SUB))
+                self._connect(socket, address, keys)
+            self.close = stack.pop_all().close
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def states(self) -> dict[str, str]:
+        """For each address: waiting, connected or refused."""
+        return {link.address: link.state for link in self._links}
+
+    def drain(self, seconds: float, limit: int = MAX_DRAINED) -> Iterator[Message]:
+        """Wait up to `seconds` for a message, then yield all that are queued."""
+        ready = dict(self._poller.poll(1000 * seconds))
+        for link in self._links:
+            if link.socket in ready:
+                yield from self._read(link, limit)
+            elif link.dropped and link.monitor not in ready:
+                # After a failed handshake or an oversized frame, ZeroMQ gives up for good.
+                link.dropped = False
+                link.socket.disconnect(link.address)
+                link.socket.connect(link.address)
+            if link.monitor in ready:
+                self._follow(link)
+
+    def _connect(self, socket: "zmq.Socket[bytes]", address: str, keys: Path | None) -> None:
+        socket.linger, socket.rcvhwm, socket.maxmsgsize = 0, QUEUED_MESSAGES, MAX_MESSAGE_BYTES
+        socket.ipv6 = "[" in address
+        # A publisher that loses power never closes its end.
+        socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 5
+        socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 1, 5
+        if keys is not None:
+            use_key_pair(socket, keys, "subscriber")
+            socket.curve_serverkey = public_key(keys, "publisher")
+        socket.subscribe(b"")
+        events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | REFUSALS
+        link = _Link(address, socket, socket.get_monitor_socket(events))
+        self._links.append(link)
+        try:
+            socket.connect(address)
+        except zmq.ZMQError as error:
+            cause = zmq.strerror(error.errno or 0)
+            raise BeamtrackError(f"cannot subscribe to {address}: {cause}") from error
+        self._poller.register(socket, zmq.POLLIN)
+        self._poller.register(link.monitor, zmq.POLLIN)
+
+    def _read(self, link: _Link, limit: int) -> Iterator[Message]:
+        for _ in range(limit):
+            try:
+                message = decode(link.socket.recv(zmq.NOBLOCK))
+            except zmq.Again:
+                return
+            except MalformedMessageError as error:
+                if not self.counts["malformed"]:
+                    log.warning("%s sent a malformed message: %s", link.address, error)
+                self.counts["malformed"] += 1
+                continue
+            run, number = link.last
+            if message.run == run:
+                self.counts["missed"] += max(message.number - number - 1, 0)
+            link.last = (message.run, max(message.number, number * (message.run == run)))
+            self.counts["received"] += 1
+            yield message
+
+    def _follow(self, link: _Link) -> None:
+        event = recv_monitor_message(link.monitor)["event"]
+        if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+            link.state, link.dropped = "connected", False
+            log.info("Connected to the stream at %s", link.address)
+        elif event == zmq.EVENT_DISCONNECTED:
+            link.dropped = True
+            if link.state == "connected":
+                link.state = "waiting"
+                log.info("The stream at %s has stopped; waiting for it", link.address)
+        elif link.state != "refused":
+            link.state = "refused"
+            log.warning("%s refused the handshake; give both ends the same --keys", link.address)
