@@ -1,0 +1,1 @@
+"""CSV tables of sweeps, poses and known points."""
