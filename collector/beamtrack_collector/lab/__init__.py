@@ -1,0 +1,1 @@
+"""The virtual lab: a simulated room, its robots, and routers that serve their sweeps over SSH."""

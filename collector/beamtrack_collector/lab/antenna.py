@@ -1,0 +1,46 @@
+"""Synthetic beam patterns of a 32-element phased array in a housing."""
+
+import numpy as np
+
+from beamtrack_collector.records import Floats, Integers, Singles
+
+SECTORS = np.array([*range(31), *range(59, 64)])
+"""The Talon's default codebook, in the order in which it is sent."""
+ELEMENTS = 32
+BEARINGS = 720
+"""Patterns are tables over this many equal steps of azimuth, from straight ahead."""
+AZIMUTH = np.arange(BEARINGS) * (2 * np.pi / BEARINGS)
+
+
+def bearing_index(angle: Floats) -> Integers:
+    return np.rint(angle * (BEARINGS / (2 * np.pi))).astype(np.int64) % BEARINGS
+
+
+def transmit_patterns(rng: np.random.Generator) -> Singles:
+    """(BEARINGS, sectors) power gains. Coarse phases and unequal elements raise the side lobes."""
+    place = rng.uniform([-0.5, -1.1], [0.5, 1.1], (ELEMENTS, 2))  # wavelengths
+
+    def phase(azimuth: Floats) -> Floats:
+        return 2 * np.pi * np.column_stack([np.cos(azimuth), np.sin(azimuth)]) @ place.T
+
+    aims = rng.permutation(np.linspace(-2.6, 2.6, len(SECTORS)))
+    step = np.pi / 2  # two-bit phase shifters
+    weights = np.exp(-1j * step * np.rint(phase(aims) / step))
+    weights *= rng.random(weights.shape) < rng.uniform(0.5, 0.9, (len(SECTORS), 1))
+    elements = rng.lognormal(0, 0.3, ELEMENTS) * np.exp(1j * rng.normal(0, 0.6, ELEMENTS))
+    field = np.exp(1j * phase(AZIMUTH)) @ (weights * elements).T
+    gain = np.abs(field) ** 2 / ELEMENTS + 0.1  # the housing's scatter fills the nulls
+    return np.asarray(gain * _housing(rng)[:, None], dtype=np.float32)
+
+
+def receive_pattern(rng: np.random.Generator) -> Singles:
+    """(BEARINGS,) power gain of the quasi-omni pattern: one element behind the housing."""
+    return _housing(rng).astype(np.float32)
+
+
+def _housing(rng: np.random.Generator) -> Floats:
+    """A ripple of a few dB, and 8 dB of shadow at the back."""
+    orders = np.arange(1, 9)
+    waves = np.cos(AZIMUTH[:, None] * orders + rng.uniform(0, 2 * np.pi, len(orders)))
+    decibels = waves @ rng.normal(0, 0.6, len(orders)) + 4 * (np.cos(AZIMUTH) - 1)
+    return np.asarray(10 ** (decibels / 10), dtype=np.float64)

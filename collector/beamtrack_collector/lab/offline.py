@@ -1,0 +1,32 @@
+"""A simulated drive written straight to a recording, without routers or waiting."""
+
+from pathlib import Path
+from typing import Unpack
+
+from beamtrack_collector.lab.simulation import Drive, DriveOptions
+from beamtrack_collector.recording import Recording
+from beamtrack_collector.records import pose_times
+
+
+def write_recording(
+    path: Path,
+    seconds: float,
+    *,
+    poses: bool = True,
+    overwrite: bool = False,
+    **options: Unpack[DriveOptions],
+) -> None:
+    """Write what `simulate` gives for the same options; without `poses`, the sweeps alone."""
+    drive = Drive(**options)
+    with Recording.building(path, overwrite=overwrite) as recording:
+        recording.set_metadata("origin", "simulated")
+        recording.set_metadata("map", drive.room.name)
+        for sweeps in drive.chunks(seconds):
+            recording.add_sweeps(sweeps)
+        if not poses:
+            return
+        for first in range(0, int(seconds) + 1, 3600):
+            times = pose_times(drive.start + first, drive.start + min(first + 3600, seconds))
+            for name, robot in drive.robots.items():
+                recording.replace_poses(name, robot.poses(times))
+                recording.replace_poses(name, robot.odometry(times), "odometry")
