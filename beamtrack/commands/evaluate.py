@@ -1,2 +1,36 @@
-def evaluate() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def evaluate(
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="Trained models.")],
+    on: Annotated[Path, Option(metavar="RUN.beam", help="An aligned recording, not trained on.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    report: Annotated[Path | None, Option(help="Also write a self-contained HTML page.")] = None,
+    station: Annotated[str | None, Option(help="Only this station.")] = None,
+    odometry: Annotated[bool, Option(help="Use odometry, if recording and model have it.")] = True,
+) -> None:
+    """Score models against a recording's poses, live and smooth."""
+    import json
+
+    from beamtrack.terminal import print_notes, print_table, progress_bar
+    from beamtrack_collector.files import require_replaceable
+    from beamtrack_inference.evaluation import Evaluation
+    from beamtrack_inference.scores import score_table
+
+    if report:
+        require_replaceable(report)
+    with progress_bar("evaluating") as progress:
+        result = Evaluation.run(models, on, station, odometry=odometry, progress=progress)
+    print_notes(result.notes)
+    if as_json:
+        print(json.dumps(result.summary(), indent=2))
+    else:
+        print(f"{result.title}:")
+        print_table(score_table(result.scores))
+    if report:
+        from beamtrack_inference.report import write_report
+
+        write_report(result, report)

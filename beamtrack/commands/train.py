@@ -1,2 +1,61 @@
-def train() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+PAPER = "With --recipe paper: "
+
+
+def train(
+    recordings: Annotated[list[Path], Argument(metavar="RUN.beam...", help="Aligned recordings.")],
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    model: Annotated[
+        str, Option(help="ddnd, tracker, label-free, rnn-delta, rnn-decay, knn, svr or fcnn.")
+    ] = "ddnd",
+    recipe: Annotated[
+        Literal["default", "paper"], Option(help="`paper` is DDND as published.")
+    ] = "default",
+    anchors: Annotated[
+        Path | None, Option(help="points.csv: known positions, for --model label-free.")
+    ] = None,
+    station: Annotated[str | None, Option(help="Learn from this station only.")] = None,
+    start_from: Annotated[Path | None, Option(help="A ddnd model to continue from.")] = None,
+    effort: Annotated[float, Option(help="Scales the number of training steps.")] = 1.0,
+    seed: Annotated[int, Option(min=0, max=2**31, help="The same seed gives the same model.")] = 0,
+    device: Annotated[str, Option(help="Where torch trains: cpu or cuda.")] = "cpu",
+    window: Annotated[
+        float | None, Option(min=1, max=30, help=PAPER + "seconds in a window.  [default: 8]")
+    ] = None,
+    supervision: Annotated[
+        Literal["dense", "regular"], Option(help=PAPER + "poses at 10 Hz, or only at sweeps.")
+    ] = "dense",
+    kl: Annotated[bool, Option("--kl", help=PAPER + "the loss with the KL term.")] = False,
+    task: Annotated[
+        Literal["estimation", "extrapolation"], Option(help=PAPER + "this window, or the next.")
+    ] = "estimation",
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
+) -> None:
+    """Train a model on recordings."""
+    from beamtrack.terminal import print_notes, print_table, progress_bar
+    from beamtrack_collector.files import require_writable
+    from beamtrack_collector.tables.poses import read_points
+    from beamtrack_inference import training
+    from beamtrack_inference.kinds import Options
+    from beamtrack_inference.model import load_model
+    from beamtrack_inference.scores import score_table
+
+    require_writable(output, overwrite=overwrite, inputs=recordings)
+    points = read_points(anchors) if anchors else None
+    options = Options(model, recipe, seed, effort, device, window, supervision, kl, task, points)
+    earlier = load_model(start_from) if start_from else None
+    with progress_bar(f"training {model}") as progress:
+        trained, notes = training.train(
+            recordings, options, progress, start_from=earlier, station=station
+        )
+    trained.save(output, overwrite=overwrite)
+    print_notes(notes)
+    card = trained.card
+    if card.scores:
+        print(f"Errors on the validation part{' (simulated)' if card.simulated else ''}:")
+        print_table(score_table({(model, how): score for how, score in card.scores.items()}))
+    print(f"Wrote {output}: {trained.id}, in the frame {card.frame!r}")

@@ -1,10 +1,11 @@
 """Input files that must exist, and output files that appear whole or not at all."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 from beamtrack_collector.errors import BeamtrackError
 
@@ -19,8 +20,10 @@ def require_file(path: Path, kind: str) -> None:
         raise BeamtrackError(f"{path}: the file is empty, not {kind}")
 
 
-def require_writable(path: Path, *, overwrite: bool) -> None:
+def require_writable(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any long work, an output that could not or should not be written."""
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise BeamtrackError(f"{path}: is also an input; choose another name")
     if path.is_dir():
         raise BeamtrackError(f"{path}: is a folder; name a file")
     if path.exists() and not overwrite:
@@ -29,6 +32,24 @@ def require_writable(path: Path, *, overwrite: bool) -> None:
         raise BeamtrackError(f"{path}: the folder {path.parent} does not exist")
     if not os.access(path.parent, os.W_OK):
         raise BeamtrackError(f"{path}: no permission to write in {path.parent}")
+
+
+def require_replaceable(path: Path) -> None:
+    """For outputs that are cheap to make again: replace anything but a recording or a model."""
+    require_writable(path, overwrite=True)
+    if kind := stored_kind(path):
+        raise BeamtrackError(f"{path}: is a {kind}, which this would destroy; choose another name")
+
+
+def stored_kind(path: Path) -> Literal["recording", "model"] | None:
+    """What the file starts as, whole or not."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        start = file.read(40)
+    if start.startswith(b"SQLite format 3"):
+        return "recording"
+    return "model" if start[8:].startswith(b'{"__metadata__":{"beamtrack"') else None
 
 
 @contextmanager

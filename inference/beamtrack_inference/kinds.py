@@ -31,6 +31,20 @@ class Options:
     anchors: Poses | None = None
     start_from: Weights | None = None
 
+    def check(self) -> None:
+        """Refuse an option that would have no effect."""
+        recurrent = self.kind in ("ddnd", "rnn-delta", "rnn-decay")
+        paper = recurrent and (self.recipe == "paper" or self.kind != "ddnd")
+        studied = (self.window, self.supervision, self.kl, self.task)
+        if self.recipe == "paper" and not recurrent:
+            raise BeamtrackError(f"--recipe paper does not apply to --model {self.kind}")
+        if studied != (None, "dense", False, "estimation") and not paper:
+            raise BeamtrackError("--window, --supervision, --kl and --task need --recipe paper")
+        if self.anchors is not None and self.kind != "label-free":
+            raise BeamtrackError("--anchors needs --model label-free")
+        if not 0 < self.effort <= 100:
+            raise BeamtrackError(f"--effort is {self.effort}; it must be above 0 and at most 100")
+
 
 @dataclass(frozen=True)
 class Kind:

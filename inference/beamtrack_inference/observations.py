@@ -21,6 +21,16 @@ class Observations:
     snr: Singles
     """(n, sectors) In dB; NaN where missed. Every row has a heard sector."""
 
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """The rows of one or more parts, in the order given."""
+        return cls(
+            np.concatenate([part.time for part in parts]),
+            np.concatenate([part.arrival for part in parts]),
+            np.concatenate([part.channel for part in parts]),
+            np.concatenate([part.snr for part in parts]),
+        )
+
     def __len__(self) -> int:
         return len(self.time)
 
