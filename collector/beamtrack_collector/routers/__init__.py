@@ -1,0 +1,1 @@
+"""Talon routers: the site file, SSH, `sweep_dump`, the collector and the doctor."""

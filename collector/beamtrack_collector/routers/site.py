@@ -1,0 +1,226 @@
+"""The site file: which routers to read, how to log in, and which stations to record."""
+
+import os
+import re
+import tomllib
+from difflib import get_close_matches
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.files import require_file
+from beamtrack_collector.routers.scripts import TrafficTool
+
+MAX_SITE_BYTES = 1 << 20
+MAX_ROUTERS = 256
+MAX_STATIONS = 8
+"""Of one router."""
+
+_OTHER_WORDS = {
+    **dict.fromkeys(["host", "hostname", "ip"], "address"),
+    **dict.fromkeys(["username", "login"], "user"),
+    **dict.fromkeys(["identity", "identity_file", "key_file", "ssh_key"], "key"),
+}
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w .:-]{0,63}", text):
+        raise ValueError(f"{text!r} is not a name; use up to 64 letters, digits and . : _ -")
+    return text
+
+
+def _beside_site(path: Path, info: ValidationInfo) -> Path:
+    site: Path = (info.context or {}).get("site", Path())
+    return site.parent / os.path.expanduser(path)  # noqa: PTH111 (Path's raises on "~nobody")
+
+
+Name = Annotated[str, AfterValidator(_name)]
+File = Annotated[Path, AfterValidator(_beside_site)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+    @classmethod
+    def _known_keys(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """The table under the keys' own spelling. A key that would be ignored is refused."""
+        known: dict[str, Any] = {}
+        for typed, value in table.items():
+            key = typed.lower().replace("-", "_")
+            if key == "password":
+                raise ValueError("`password` would be shared; use password_file or password_env")
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {typed!r}; {cls._advice(key)}")
+            if key in known:
+                raise ValueError(f"`{key}` is given twice")
+            known[key] = value
+        return known
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        if key in Site.model_fields:
+            return "move it to the top of the file, above the first [table]"
+        if close := get_close_matches(_OTHER_WORDS.get(key, key), cls.model_fields, 1):
+            return f"did you mean `{close[0]}`?"
+        return f"the keys here are {', '.join(cls.model_fields)}"
+
+
+class Router(_Table):
+    """One router. With neither a key nor a password, the login is a fresh Talon's: none."""
+
+    name: Name
+    address: str
+    port: int = Field(22, ge=1, le=65535)
+    user: str = Field("root", min_length=1)
+    key: File | None = None
+    password_file: File | None = None
+    password_env: str | None = None
+    traffic: list[IPv4Address] = Field([], max_length=MAX_STATIONS)
+    traffic_tool: Annotated[TrafficTool, BeforeValidator(lambda tool: str(tool).lower())] = "ping"
+    known_hosts: File
+    timeout: float = Field(3.0, ge=0.1, le=600)
+    """Seconds without a reply that make a stall."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, table: Any, info: ValidationInfo) -> Any:
+        if not isinstance(table, dict):
+            raise ValueError('must be a table: [routers.NAME], then address = "..."')
+        table = cls._known_keys(table)
+        if site := (info.context or {}).get("site"):
+            table.setdefault("known_hosts", f"{site.stem}.known_hosts")
+        if isinstance(table.get("traffic"), str):
+            table["traffic"] = table["traffic"].replace(",", " ").split()
+        if not all(isinstance(to, str | IPv4Address) for to in _listed(table.get("traffic", []))):
+            raise ValueError("`traffic` lists the stations' IP addresses, each in quotes")
+        return table | _split_address(table) if "address" in table else table
+
+    @model_validator(mode="after")
+    def _one_password(self) -> Self:
+        if self.password_file and self.password_env:
+            raise ValueError("give password_file or password_env, not both")
+        return self
+
+    def password(self) -> str | None:
+        """The login's password or, with `key`, its passphrase. It is never kept."""
+        if self.password_file:
+            require_file(self.password_file, "a password file")
+            return self.password_file.read_text("utf-8-sig", "replace").rstrip("\n")
+        if self.password_env and self.password_env not in os.environ:
+            raise BeamtrackError("the variable that password_env names is not set; export it")
+        return os.environ[self.password_env] if self.password_env else None
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _split_address(table: dict[str, Any]) -> dict[str, Any]:
+    """An address as ssh takes it, `root@host:22`, under the keys address, user and port."""
+    form = r"(?:ssh://)?(?:([\w.-]+)@)?(?:([\w.-]+)|\[([\w:.%]+)\])(?::(\d{1,5}))?/?"
+    found = re.fullmatch(form, str(table["address"]).strip(), re.ASCII | re.IGNORECASE)
+    # The resolver would read "192.168.1" as 192.168.0.1, and 010 as 8.
+    if not found or (re.fullmatch(r"[\d.]+", found[2] or "") and not IPv4Address(found[2])):
+        raise ValueError("`address` must be a host name, an IPv4 address or an [IPv6] address")
+    parts = {"user": found[1], "port": found[4]}
+    for key, value in parts.items():
+        if value and str(table.get(key, value)) != value:
+            raise ValueError(f"`address` and `{key}` disagree; give the {key} once")
+    return {"address": (found[2] or found[3]).lower()} | {k: v for k, v in parts.items() if v}
+
+
+class Site(_Table):
+    map: str = Field(min_length=1, max_length=256)
+    """Names the map that poses will refer to: running SLAM again makes another."""
+    simulated: bool = False
+    poll_rate: float = Field(20.0, ge=5, le=200)
+    """Reads a second. Slower reads could not date a sweep well enough to label it."""
+    routers: list[Router] = Field(min_length=1, max_length=MAX_ROUTERS)
+    stations: dict[str, Name] | None = None
+    """Names by lower-case MAC address. None records every station under its address."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, table: Any) -> Any:
+        table = cls._known_keys(table)
+        if isinstance(routers := table.get("routers"), dict):
+            table["routers"] = [
+                {"name": name, **router} if isinstance(router, dict) else router
+                for name, router in routers.items()
+            ]
+        return table
+
+    @field_validator("routers")
+    @classmethod
+    def _distinct(cls, routers: list[Router]) -> list[Router]:
+        for values in ([r.name for r in routers], [f"{r.address}:{r.port}" for r in routers]):
+            if twice := [value for value in values if values.count(value) > 1]:
+                raise ValueError(f"two routers are {twice[0]}; list each router once")
+        return routers
+
+    @field_validator("stations", mode="before")
+    @classmethod
+    def _by_address(cls, stations: Any) -> Any:
+        if not stations or not isinstance(stations, dict):
+            raise ValueError('list "MAC ADDRESS" = "name" under [stations], or leave the table out')
+        names: dict[str, Any] = {}
+        for left, right in stations.items():
+            address, name = (_mac(left), right) if _mac(left) else (_mac(str(right)), left)
+            if not address:
+                raise ValueError(f"{left!r} is not a MAC address such as 02:00:00:00:00:01")
+            if address in names or name in names.values():
+                raise ValueError(f"{left!r} repeats an address or a name; list each station once")
+            names[address] = name
+        return names
+
+
+def _mac(text: str) -> str | None:
+    digits = re.sub(r"[:.\s-]", "", text).lower()
+    return bytes.fromhex(digits).hex(":") if re.fullmatch(r"[0-9a-f]{12}", digits) else None
+
+
+def load_site(path: Path) -> Site:
+    """Read a site file. Paths in it are relative to it."""
+    require_file(path, "a site file")
+    if path.stat().st_size > MAX_SITE_BYTES:
+        raise BeamtrackError(f"{path}: is over {MAX_SITE_BYTES >> 20} MB, so not a site file")
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (UnicodeDecodeError, RecursionError) as error:
+        raise BeamtrackError(f"{path}: is not a site file, which is TOML in UTF-8") from error
+    except ValueError as error:
+        raise BeamtrackError(
+            f"{path}: is not valid TOML: {error}; names and addresses need straight quotes"
+        ) from error
+    try:
+        return Site.model_validate(table, context={"site": path})
+    except ValidationError as error:
+        # Not chained: pydantic's own text repeats the input, which may hold a password.
+        raise BeamtrackError(f"{path}: {_explain(error, table)}") from None
+
+
+def _explain(error: ValidationError, table: dict[str, Any]) -> str:
+    first = error.errors()[0]
+    place = [str(part) for part in first["loc"]]
+    routers = next((value for key, value in table.items() if key.lower() == "routers"), None)
+    if place[:1] == ["routers"] and len(place) > 1:
+        number = int(place[1])
+        place[1] = list(routers)[number] if isinstance(routers, dict) else str(number + 1)
+    key = ".".join(part if part.isprintable() else repr(part) for part in place)
+    if first["type"] == "missing":
+        return f"`{key}` is missing"
+    cause = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    return f"{key}: {cause}" if key else cause

@@ -1,0 +1,245 @@
+"""One SSH connection to a router, made the way a Talon's dropbear 2017.75 needs it."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.files import require_file
+from beamtrack_collector.routers.scripts import END_MARK
+from beamtrack_collector.routers.site import Router
+
+LOGIN_SECONDS = 15.0
+MAX_REPLY_BYTES = 1 << 18
+"""Ten times a dump."""
+MAX_OUTPUT_BYTES = 16 << 20
+
+# paramiko would print a traceback for each failure that it also raises.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+_pinning = threading.Lock()
+
+
+class LinkError(BeamtrackError):
+    """The router cannot be reached, or the connection broke."""
+
+
+class StallError(LinkError):
+    """The router did not answer in time."""
+
+
+class LoginError(BeamtrackError):
+    """The login or the host key was refused: trying again will not help."""
+
+
+class Reply(NamedTuple):
+    status: int
+    output: bytes
+    """Standard output and standard error together."""
+    boot: str = ""
+    """Changes when the router reboots. Only a `Loop` reports it."""
+
+
+class Connection:
+    """Logs in on creation. Errors name the cause and the remedy; callers add the router's name."""
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
+        key, password = credentials(router)
+        try:
+            link = socket.create_connection((router.address, router.port), router.timeout)
+        except (OSError, UnicodeError) as error:
+            raise LinkError(
+                f"cannot reach {router.address} port {router.port} "
+                f"({getattr(error, 'strerror', None) or error}); check its power, cable and address"
+            ) from error
+        # Without this, each small request waits 40 ms for a delayed acknowledgement.
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # The Talon verifies only SHA-1 signatures of RSA keys, and does not announce that.
+        self._transport = paramiko.Transport(
+            link, disabled_algorithms={"pubkeys": ["rsa-sha2-512", "rsa-sha2-256"]}
+        )
+        try:
+            with self._within(LOGIN_SECONDS):
+                self._transport.start_client()
+                _check_host_key(router, self._transport.get_remote_server_key())
+                self._log_in(key, password)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Also ends, with a LinkError, whatever another thread is waiting for."""
+        self._transport.close()
+        self._transport.sock.close()
+
+    def run(self, command: str, stdin: bytes = b"", seconds: float = 60.0) -> Reply:
+        """Run one command to its end. The Talon has no SFTP, so files travel as `stdin`."""
+        with self._within(seconds), self._start(command) as channel:
+            try:
+                channel.sendall(stdin)
+                channel.shutdown_write()
+            except OSError:
+                if not channel.exit_status_ready():
+                    raise
+            output = channel.makefile("rb").read(MAX_OUTPUT_BYTES)
+            status = channel.recv_exit_status()
+            if status < 0:
+                raise EOFError
+            return Reply(status, output)
+
+    def loop(self, script: str) -> "Loop":
+        """Start one of `scripts` on a channel that lasts as long as the connection."""
+        with self._within(LOGIN_SECONDS):
+            channel = self._start(script)
+        channel.settimeout(self._router.timeout)
+        return Loop(channel)
+
+    def _start(self, command: str) -> paramiko.Channel:
+        channel = self._transport.open_session()
+        channel.set_combine_stderr(True)
+        channel.exec_command(command)
+        return channel
+
+    def _log_in(self, key: paramiko.PKey | None, password: str | None) -> None:
+        """Try one method, once: the Talon hangs up after three failures."""
+        user = self._router.user
+        try:
+            if key:
+                remedy = "add the key to /etc/dropbear/authorized_keys; a Talon takes only RSA keys"
+                self._transport.auth_publickey(user, key)
+            elif password:
+                remedy = "check the password; if root has none, give none in the site file"
+                self._transport.auth_password(user, password, fallback=False)
+            else:
+                remedy = "give key, password_file or password_env in the site file"
+                self._transport.auth_none(user)
+        except paramiko.AuthenticationException:
+            if not self._transport.is_active():
+                raise
+        if not self._transport.is_authenticated():
+            if not self._transport.is_active():
+                raise EOFError
+            raise LoginError(f"the login as {user!r} was refused; {remedy}")
+
+    @contextmanager
+    def _within(self, seconds: float) -> Iterator[None]:
+        """Several of paramiko's waits have no time limit, but all end with the connection."""
+        late = threading.Event()
+
+        def give_up() -> None:
+            late.set()
+            self.close()
+
+        timer = threading.Timer(seconds, give_up)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        except (paramiko.SSHException, OSError, EOFError) as error:
+            if late.is_set():
+                raise StallError(f"no answer in {seconds:g} s; restart the router") from error
+            cause = str(error) or "the connection closed"
+            raise LinkError(f"SSH failed ({cause!r}); check the port and the cable") from error
+        finally:
+            timer.cancel()
+
+
+class Loop:
+    """The host's end of a script that does one job for each line that it is sent."""
+
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self._channel = channel
+        self._received = b""
+
+    def ask(self) -> None:
+        try:
+            self._channel.sendall(b"\n")
+        except (paramiko.SSHException, OSError, EOFError) as error:
+            raise LinkError("the connection closed") from error
+
+    def reply(self) -> Reply:
+        """Wait for the answer to `ask`."""
+        while not (reply := self._receive()):
+            pass
+        return reply
+
+    def reply_if_ready(self) -> Reply | None:
+        while self._channel.recv_ready() or self._channel.closed:
+            if reply := self._receive():
+                return reply
+        return None
+
+    def _receive(self) -> Reply | None:
+        try:
+            more = self._channel.recv(MAX_REPLY_BYTES)
+        except TimeoutError as error:
+            raise StallError(f"no answer in {self._channel.gettimeout():g} s") from error
+        except (paramiko.SSHException, OSError, EOFError):
+            more = b""
+        if not more:
+            raise LinkError("the connection closed")
+        text = self._received = self._received + more
+        if end := END_MARK.search(text, max(0, len(text) - 80)):
+            self._received = b""
+            return Reply(int(end[1]), text[: end.start()], end[2].decode())
+        if len(text) > MAX_REPLY_BYTES:
+            raise LinkError("the reply does not end; check that this address is a Talon's")
+        return None
+
+
+def credentials(router: Router) -> tuple[paramiko.PKey | None, str | None]:
+    """The router's private key and password, where the site file gives them."""
+    try:
+        password = router.password()
+        if router.key is None:
+            return None, password
+        require_file(router.key, "a private key")
+        return paramiko.PKey.from_path(router.key, password.encode() if password else None), None
+    except (BeamtrackError, OSError) as error:
+        raise LoginError(str(error)) from error
+    except (
+        ValueError,
+        TypeError,
+        UnsupportedAlgorithm,
+        paramiko.SSHException,
+        paramiko.pkey.UnknownKeyType,
+    ) as error:
+        raise LoginError(
+            f"{router.key}: is not a private key, or its passphrase is wrong; name the file "
+            "without .pub, and give a passphrase by password_file or password_env"
+        ) from error
+
+
+def _check_host_key(router: Router, key: paramiko.PKey) -> None:
+    """Pin the key on first use, in OpenSSH's format, and refuse any other from then on."""
+    host = router.address if router.port == 22 else f"[{router.address}]:{router.port}"
+    entry, path = [host, key.get_name(), key.get_base64()], router.known_hosts
+    try:
+        with _pinning:
+            text = path.read_text("utf-8-sig", "replace") if path.exists() else ""
+            lines = [line.split()[:3] for line in text.splitlines()]
+            if not any(line[:1] == [host] for line in lines):
+                with path.open("a", encoding="utf-8") as file:
+                    print(("" if text[-1:] in "\n" else "\n") + " ".join(entry), file=file)
+            elif entry not in lines:
+                raise LoginError(
+                    f"the host key has changed, to {key.fingerprint}; if the router was flashed "
+                    f"or replaced, delete the line of {host} from {path}"
+                )
+    except OSError as error:
+        raise LoginError(
+            f"cannot pin the host key in {path} ({error.strerror}); "
+            "set known_hosts to a file that you can write"
+        ) from error
