@@ -1,0 +1,1 @@
+"""Dual-decoder neural dynamics: the default model, the published one and its RNN baselines."""

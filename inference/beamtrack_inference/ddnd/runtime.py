@@ -1,0 +1,8 @@
+"""Trained DDNDs and RNNs as estimators, on ONNX Runtime and without torch."""
+
+from beamtrack_inference.ddnd.default_estimator import DefaultEstimator
+from beamtrack_inference.estimator import Weights
+
+
+def load(weights: Weights) -> DefaultEstimator:
+    return DefaultEstimator(weights)

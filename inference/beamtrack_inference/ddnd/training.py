@@ -1,0 +1,73 @@
+"""The training loop of every DDND and RNN: seeded, and safe to interrupt."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from math import inf, isfinite
+
+import torch
+
+from beamtrack_inference.dataset import Dataset
+from beamtrack_inference.ddnd.default_recipe import DefaultRecipe
+from beamtrack_inference.ddnd.recipe import Recipe
+from beamtrack_inference.estimator import Weights
+from beamtrack_inference.kinds import Options, Progress
+
+PARAMETER = "parameter."
+"""Begins the name of each array that holds a torch parameter, from which training can go on."""
+VALIDATIONS = 40
+
+
+def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
+    """Train, and give the weights that did best on validation, also after a Ctrl-C."""
+    with _repeatable(options.seed):
+        recipe = DefaultRecipe(dataset, options)
+        findings = _optimise(recipe, progress)
+        network = recipe.network.cpu().requires_grad_(False)
+        exported = recipe.export()
+    parameters = {PARAMETER + name: value.numpy() for name, value in network.state_dict().items()}
+    return Weights(exported.arrays | parameters, exported.settings, findings)
+
+
+@contextmanager
+def _repeatable(seed: int) -> Iterator[None]:
+    """One thread sums in one order, and at these sizes a second one gains nothing."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _optimise(recipe: Recipe, progress: Progress) -> dict[str, object]:
+    """Leave the best weights in the recipe's network."""
+    network, optimizer = recipe.network, recipe.optimizer
+    best, best_error, done = deepcopy(network.state_dict()), inf, 0
+
+    def validate() -> None:
+        nonlocal best, best_error
+        with torch.no_grad():
+            error = recipe.validation_error()
+        if error <= best_error or not isfinite(best_error):
+            best, best_error = deepcopy(network.state_dict()), error
+
+    try:
+        validate()
+        while done < recipe.steps:
+            optimizer.param_groups[0]["lr"] = recipe.learning_rate(done / recipe.steps)
+            optimizer.zero_grad()
+            recipe.loss().backward()  # type: ignore[no-untyped-call]
+            if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True).isfinite():
+                optimizer.step()
+            done += 1
+            if (recipe.steps - done) % max(10, recipe.steps // VALIDATIONS) == 0:
+                validate()
+            note = f"validation error {best_error:.2f} m" if isfinite(best_error) else "training"
+            progress(done / recipe.steps, note)
+    except KeyboardInterrupt:
+        validate()
+    network.load_state_dict(best)
+    return {"steps": done, "interrupted": done < recipe.steps}
