@@ -1,0 +1,123 @@
+"""The text of `sweep_dump`, in its three dialects, and what a wrong firmware makes of it."""
+
+import re
+from typing import NamedTuple
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.records import UNKNOWN_DIRECTION
+
+RING_ROWS = 256
+COUNTER_RANGE = 1 << 32
+MAX_SNR = 64
+"""The chip's value has 11 bits, in sixteenths of a dB."""
+UNUSED = "00:00:00:00:00:00"
+
+NO_DRIVER = "there is no sweep_dump file, so the driver is the stock one; flash lede-ad7200"
+_INSTALL = "install the patched 5.2.0.18 with `beamtrack firmware install`"
+NOT_PATCHED = f"the firmware is not patched, so the dump holds no measurements; {_INSTALL}"
+WRONG_VERSION = f"v4 firmware (4.1.0.55) runs under the v5 driver, which misreads it; {_INSTALL}"
+
+
+def _row(pattern: str) -> re.Pattern[str]:
+    """Columns are padded to a width, and pasting changes the padding."""
+    padded = pattern.replace("MAC", "([0-9a-f:]{17})").replace(" ", "[ \t]*+")
+    return re.compile(rf"^[ \t]*+\[{padded}\]$", re.MULTILINE | re.ASCII)
+
+
+# v5's decimal SNR is wrong below zero, so only the hex is read.
+_V5 = _row(
+    r" (?:ctr: )?(\d{1,5}) src: MAC sec: (\d{1,3}) cdown: (\d{1,3}) dir: ([01])"
+    r" snr: [-\d.,]++ d[bB] \(0x([0-9a-f]{4,8})\)(?: tmstmp: -?\d++)? "
+)
+_V4 = _row(
+    r" sec: (\d{1,3}) rssi: (-?\d{1,10}) snr: (-?\d{1,10}) qd[bB] \( -?\d++ d[bB]\) src: MAC "
+)
+HEADER = re.compile(r"counter:\s*(-?\d{1,10})\s*swps,\s*(-?\d{1,10})\s*pkts", re.I | re.ASCII)
+_DECIBELS = {
+    f"{value & mask:04x}": value / 16
+    for value in range(-16 * MAX_SNR, 16 * MAX_SNR + 1)
+    for mask in (0xFFFF, 0xFFFFFFFF)
+}
+
+Frame = tuple[int, str, int, int, int, float | None]
+"""Sweep counter, source, direction, sector, countdown, and SNR in dB or None for no measurement."""
+NO_COUNTDOWN = -1
+
+
+class GarbledError(BeamtrackError):
+    """A read that is not a whole dump. The next one may be."""
+
+
+class FirmwareError(BeamtrackError):
+    """The router's driver or firmware gives no measurements."""
+
+
+class Dump(NamedTuple):
+    rows: list[str]
+    """Oldest first, not yet parsed."""
+    frames: int | None = None
+    """The header's count of frames, unsigned. Saved dumps may lack it."""
+
+
+def split_dump(status: int, output: bytes) -> Dump:
+    """Check the outline of what `cat sweep_dump` gave."""
+    text = output.decode("latin-1")
+    if status and "No such file" in text:
+        raise FirmwareError(NO_DRIVER)
+    if status and "not permitted" in text:
+        raise FirmwareError(NOT_PATCHED)
+    lines = text.rstrip().split("\n")
+    # Whatever the shell printed on starting comes before the first dump.
+    header = len(lines) >= RING_ROWS + 3 and HEADER.fullmatch(lines[-RING_ROWS - 3])
+    if status or not header or lines[-1] != "}":
+        raise GarbledError(f"the read is not a whole dump; it ends in {text[-60:]!a}")
+    return Dump(lines[-RING_ROWS - 1 : -1], int(header[2]) % COUNTER_RANGE)
+
+
+def is_row(line: str) -> bool:
+    return bool(_V5.match(line) or _V4.match(line))
+
+
+def parse_frames(rows: list[str]) -> list[Frame]:
+    """One frame for each row."""
+    text = "\n".join(rows)
+    if len(fields := _V5.findall(text)) == len(rows):
+        return [
+            (int(counter), source, int(direction), int(sector), int(left), _DECIBELS.get(snr))
+            for counter, source, sector, left, direction, snr in fields
+        ]
+    if len(fields := _V4.findall(text)) == len(rows):
+        return _v4_frames(fields)
+    bad = next((row for row in rows if not is_row(row)), None)
+    raise GarbledError("the dump mixes dialects" if bad is None else f"damaged row {bad[:90]!a}")
+
+
+def _v4_frames(fields: list[tuple[str, str, str, str]]) -> list[Frame]:
+    """v4 has no sweep counter: a sweep ends when the sector stops rising or the source changes."""
+    frames: list[Frame] = []
+    counter, last_sector, last_source = 0, 0, ""
+    for digits, rssi, quarters, source in fields:
+        sector, snr = int(digits), int(quarters) / 4
+        counter += sector <= last_sector or source != last_source
+        last_sector, last_source = sector, source
+        measured = abs(snr) <= MAX_SNR and (snr or int(rssi))
+        frames.append(
+            (counter, source, UNKNOWN_DIRECTION, sector, NO_COUNTDOWN, snr if measured else None)
+        )
+    return frames
+
+
+def check_firmware(rows: list[str]) -> None:
+    """Refuse a ring that holds something other than measurements."""
+    used = [row for row in rows if UNUSED not in row]
+    frames = parse_frames(used)
+    if len(frames) < 4:
+        return
+    sources = len({frame[1] for frame in frames})
+    is_v5 = frames[0][4] != NO_COUNTDOWN
+    # There, the counter and the SNR are bytes of a peer's address, and may well look plausible.
+    if is_v5 and sources >= 4 * len({(frame[0], frame[5]) for frame in frames}):
+        raise FirmwareError(WRONG_VERSION)
+    impossible = sum(frame[5] is None for frame in frames) if is_v5 else 0
+    if impossible > 0.75 * len(frames) or sources > max(32, 0.75 * len(frames)):
+        raise FirmwareError(NOT_PATCHED)
