@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from beamtrack_collector.lab.offline import write_recording
+from beamtrack_inference.kinds import Options
+from beamtrack_inference.training import train
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -34,3 +38,26 @@ def beamtrack():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def training_drive(tmp_path_factory):
+    """Ten simulated minutes on the loop, with poses. Do not change it."""
+    path = tmp_path_factory.mktemp("drives") / "train.beam"
+    write_recording(path, 600, seed=1)
+    return path
+
+
+@pytest.fixture(scope="session")
+def later_drive(training_drive):
+    """Two more minutes in the same room. Do not change it."""
+    path = training_drive.with_name("later.beam")
+    write_recording(path, 120, seed=2, start=1_700_100_000.0)
+    return path
+
+
+@pytest.fixture(scope="session")
+def knn_file(training_drive):
+    path = training_drive.with_name("knn.model")
+    train([training_drive], Options("knn"))[0].save(path)
+    return path

@@ -31,7 +31,7 @@ class Run:
     """What was ignored, in order, filled as the run goes."""
 
     def __post_init__(self) -> None:
-        check_map(self.model.card, self.recording)
+        check_map(self.model.card.map, self.recording)
         every = self.recording.stations if self.station is None else []
         self.stations = every or [self.recording.station(self.station)]
 

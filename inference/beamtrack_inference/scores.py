@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from beamtrack_collector.records import Floats, Poses, wrap_angle
+from beamtrack_collector.records import Floats, Poses, Rows, wrap_angle
 from beamtrack_inference.dataset import Segment
 from beamtrack_inference.live import Track
 from beamtrack_inference.model import Model
@@ -65,6 +65,9 @@ class Errors:
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @property
     def distance(self) -> Floats:

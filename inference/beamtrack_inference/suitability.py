@@ -10,7 +10,6 @@ from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import Floats, Sweeps
 from beamtrack_inference.dataset import Segment
-from beamtrack_inference.model import Card
 from beamtrack_inference.observations import Inputs
 
 MAX_UNKNOWN_SHARE = 0.5
@@ -20,11 +19,11 @@ COMPARED_SEGMENTS = 12
 MIN_COMPARED_SWEEPS = 150
 
 
-def check_map(card: Card, recording: Recording) -> None:
+def check_map(known: str | None, recording: Recording) -> None:
     name = recording.metadata.get("map")
-    if name and card.map and name != card.map:
+    if name and known and name != known:
         raise BeamtrackError(
-            f"{recording.path}: was recorded on the map {name!r}, but the model knows {card.map!r}"
+            f"{recording.path}: was recorded on the map {name!r}, but the model knows {known!r}"
         )
 
 

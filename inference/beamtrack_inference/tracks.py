@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from beamtrack_collector.records import BREAK_SECONDS, Flags, Floats, Poses, pose_times, runs
-from beamtrack_inference.live import Fix, Job, Track, solve, status_at
+from beamtrack_inference.live import Fix, Job, Row, Track, solve, status_at
 from beamtrack_inference.model import Model
 from beamtrack_inference.observations import Observations
 
@@ -44,7 +44,7 @@ def _smooth(model: Model, sweeps: Observations, odometry: Poses) -> Iterator[Tra
     factor = model.calibration(smooth=True, odometry=len(odometry) > 0)
     nearest = np.rint(np.interp(times, sweeps.time, np.arange(len(sweeps)))).astype(np.int64)
     age = np.abs(times - sweeps.time[nearest])
-    status = status_at(age, "tracking")
+    status = np.array([status_at(seconds, "tracking") for seconds in age.tolist()], dtype=object)
     status[model.familiarity.strange_around(sweeps)[nearest]] = "lost"
     yield Track(replace(estimates, covariance=estimates.covariance * factor), status, age)
 
@@ -59,17 +59,16 @@ def _live(
     times = pose_times(arrivals[0], arrivals[-1])
     edges = np.searchsorted(times, np.append(arrivals, np.inf))
     spans = [times[first:last] for first, last in pairwise(edges)]
-    pieces: list[Track] = []
+    rows: list[Row] = []
     done = 0
     for index, fix in _fixes(model, sweeps, odometry, arrivals, newest, np.diff(edges) > 0):
-        if len(spans[index]):
-            pieces.append(fix.at(spans[index], odometry))
-        if len(pieces) == BATCH:
-            yield Track.concatenate(pieces)
+        rows += [fix.at(time, odometry) for time in spans[index].tolist()]
+        if len(rows) >= 4 * BATCH:
+            yield Track.of_rows(rows)
             advance(ends[index] + 1 - done)
-            pieces, done = [], ends[index] + 1
-    if pieces:
-        yield Track.concatenate(pieces)
+            rows, done = [], ends[index] + 1
+    if rows:
+        yield Track.of_rows(rows)
     advance(len(sweeps) - done)
 
 
@@ -89,7 +88,7 @@ def _fixes(
         batch = needed[first : first + size].tolist()
         jobs = [
             Job.at(
-                arrivals[index],
+                float(arrivals[index]),
                 model,
                 sweeps.between(newest[index] - BREAK_SECONDS, newest[index]),
                 odometry,

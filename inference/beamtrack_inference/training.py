@@ -55,7 +55,7 @@ def train(
             raise BeamtrackError("only a ddnd model can be continued, and only as a ddnd model")
         options = replace(options, start_from=start_from.weights)
     card = start_from.card if start_from else None
-    material = gather(paths, labelled=options.kind != "label-free", card=card, station=station)
+    material = gather(paths, labelled=options.kind != "label-free", like=card, station=station)
     if options.kind == "label-free":
         material = replace(material, frame="arbitrary" if options.anchors is None else "map")
     return fit(material, options, progress), material.notes
@@ -65,17 +65,17 @@ def gather(
     paths: Sequence[Path],
     *,
     labelled: bool = True,
-    card: Card | None = None,
+    like: Card | Material | None = None,
     station: str | None = None,
 ) -> Material:
-    """Read recordings for a new model, or for the model of `card`."""
+    """Read recordings for a new model, or with the inputs, frame and map of `like`."""
     parts, notes = [], []
     maps: dict[str, Path] = {}
     simulated = False
     for path in paths:
         with Recording(path) as recording:
-            if card:
-                check_map(card, recording)
+            if like:
+                check_map(like.map, recording)
             if name := recording.metadata.get("map"):
                 maps[name] = path
             simulated |= recording.metadata.get("origin") == "simulated"
@@ -96,8 +96,8 @@ def gather(
                     )
     frames: dict[str, object] = {poses.frame: source for source, _, poses, _ in parts}
     _require_one("maps", maps)
-    _require_one("frames", ({card.frame: "the model"} if card else {}) | frames)
-    inputs = card.inputs if card else Inputs.heard_in([part[1] for part in parts])
+    _require_one("frames", ({like.frame: "the model"} if like else {}) | frames)
+    inputs = like.inputs if like else Inputs.heard_in([part[1] for part in parts])
     named = []
     for source, sweeps, reference, odometry in parts:
         notes += check_inputs(inputs, sweeps, source)
@@ -112,8 +112,8 @@ def gather(
         inputs,
         [segment for _, segment in kept],
         next(iter(frames)),
-        next(iter(maps), card.map if card else None),
-        simulated or bool(card and card.simulated),
+        next(iter(maps), like.map if like else None),
+        simulated or bool(like and like.simulated),
         notes,
     )
 

@@ -1,0 +1,1 @@
+"""The studies of both papers, over several seeds."""

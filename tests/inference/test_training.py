@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.lab.offline import write_recording
+from beamtrack_collector.recording import Recording
+from beamtrack_inference.kinds import Options
+from beamtrack_inference.prediction import Run
+from beamtrack_inference.training import gather, train
+from tests.recordings import rewritten
+
+
+@pytest.mark.parametrize("kind", ["knn", "svr", "fcnn"])
+def test_a_baseline_learns_the_room_and_is_calibrated(kind, training_drive, later_drive):
+    model, _ = train([training_drive], Options(kind, effort=0.3))
+    assert model.card.scores["live"]["inside_95"] == pytest.approx(0.95, abs=0.005)
+    with Recording(later_drive) as recording:
+        errors = Run(model, recording).errors()["smooth"]
+    guessing = np.linalg.norm(errors.truth - errors.truth.mean(axis=0), axis=1).mean()
+    assert errors.distance.mean() < guessing / 3
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"poses": lambda p: p[:0]}, "has no poses"),
+        ({"poses": lambda p: p[:200]}, "too little data"),
+        ({"poses": lambda p: p.shifted(1e5)}, "too little data: 0 labelled"),
+        ({"sweeps": lambda s: s[:0]}, "holds no sweeps"),
+        ({"sweeps": lambda s: replace(s, time_error=s.time_error + 1)}, "no sweep is dated"),
+    ],
+)
+def test_an_unusable_recording_is_refused(training_drive, tmp_path, change, cause):
+    path = rewritten(training_drive, tmp_path / "run.beam", **change)
+    with pytest.raises(BeamtrackError, match=f"run.beam.*{cause}"):
+        gather([path])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"map": "annex"}, "cannot mix maps"),
+        ({"poses": lambda p: replace(p, frame="odom")}, "cannot mix frames"),
+        ({"poses": lambda p: replace(p, xy=p.xy + np.array([1.0, 0.5]))}, "not on one map"),
+    ],
+)
+def test_recordings_that_disagree_are_not_mixed(training_drive, tmp_path, change, cause):
+    write_recording(tmp_path / "again.beam", 400, seed=5, start=1.8e9)
+    assert len(gather([training_drive, tmp_path / "again.beam"]).segments) == 2
+    other = rewritten(tmp_path / "again.beam", tmp_path / "other.beam", **change)
+    with pytest.raises(BeamtrackError, match=cause):
+        gather([training_drive, other])
+
+
+def test_two_routes_through_one_room_agree(training_drive, tmp_path):
+    write_recording(tmp_path / "roam.beam", 600, seed=5, route="roam", start=1.8e9)
+    assert len(gather([training_drive, tmp_path / "roam.beam"]).segments) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (Options("lstm"), "unknown kind"),
+        (Options("knn", recipe="paper"), "does not apply"),
+        (Options(kl=True), "need --recipe paper"),
+        (Options(effort=0), "--effort"),
+    ],
+)
+def test_an_option_without_effect_is_refused(training_drive, options, cause):
+    with pytest.raises(BeamtrackError, match=cause):
+        train([training_drive], options)
