@@ -1,5 +1,6 @@
 """The ROS 2 bag that the robots of a drive would have recorded."""
 
+from collections.abc import Callable
 from math import ceil, cos, sin
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,10 @@ SCAN_ANGLES = np.radians(np.arange(360.0))
 LAST_STAMP = 2**31 - 1
 
 
-def require_bag_path(path: Path, *, overwrite: bool) -> None:
+def check_bag(path: Path, start: float, clock_offset: float, *, overwrite: bool) -> None:
+    """Refuse, before the drive, a bag that could not be written after it."""
+    latest = LAST_STAMP - MAX_SECONDS - start
+    require_within("clock offset", clock_offset, -int(start), int(latest))
     if path.suffix != ".mcap":
         raise BeamtrackError(f"{path}: the robot's bag is an MCAP file; end its name in .mcap")
     require_writable(path, overwrite=overwrite)
@@ -35,15 +39,14 @@ def write_bag(
     scans: bool = False,
     clock_offset: float = 0.0,
     overwrite: bool = False,
+    report: Callable[[float, str], None] = lambda *_: None,
 ) -> None:
     """Write map>odom>base_footprint>base_link, /odom and perhaps /scan to one MCAP file.
 
     The robot's clock is `clock_offset` seconds ahead of the sweeps'. Where there are several
     robots, their topics and their frames below `map` begin with the station's name.
     """
-    require_bag_path(path, overwrite=overwrite)
-    require_within("seconds", seconds, 0, MAX_SECONDS)
-    require_within("clock offset", clock_offset, -drive.start, LAST_STAMP - drive.start - seconds)
+    check_bag(path, drive.start, clock_offset, overwrite=overwrite)
     steps = ceil(seconds * ODOMETRY_RATE / STEPS_PER_SCAN) * STEPS_PER_SCAN + 1
     with whole_file(path, overwrite=overwrite) as scratch:
         folder = scratch.with_name("bag")
@@ -51,6 +54,7 @@ def write_bag(
             topics = _Topics(writer)
             nodes = [_Nodes(topics, drive, name, scans) for name in drive.robots]
             for first in range(0, steps, STEPS_AT_ONCE):
+                report(first / steps, "")
                 elapsed = np.arange(first, min(first + STEPS_AT_ONCE, steps)) / ODOMETRY_RATE
                 stamps = round((drive.start + clock_offset) * 1e6) + np.rint(elapsed * 1e6)
                 for node in nodes:

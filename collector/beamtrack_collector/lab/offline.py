@@ -1,5 +1,6 @@
 """A simulated drive written straight to a recording, without routers or waiting."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Unpack
 
@@ -14,6 +15,7 @@ def write_recording(
     *,
     poses: bool = True,
     overwrite: bool = False,
+    report: Callable[[float, str], None] = lambda *_: None,
     **options: Unpack[DriveOptions],
 ) -> None:
     """Write what `simulate` gives for the same options; without `poses`, the sweeps alone."""
@@ -23,6 +25,7 @@ def write_recording(
         recording.set_metadata("map", drive.room.name)
         for sweeps in drive.chunks(seconds):
             recording.add_sweeps(sweeps)
+            report((sweeps.time.max(initial=drive.start) - drive.start) / seconds, "")
         if not poses:
             return
         for first in range(0, int(seconds) + 1, 3600):

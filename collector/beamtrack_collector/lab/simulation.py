@@ -73,12 +73,11 @@ class Drive:
             name: f"02:00:00:00:00:{number + 1:02x}" for number, name in enumerate(self.robots)
         }
         self._person = Robot("roam", start, np.random.default_rng([seed, 2]))
-        # The longest whole number of seconds that keeps a chunk small.
         self._chunk_seconds = ceil(min(CHUNK_SWEEPS / (rate * stations * routers), 600))
 
     def chunks(self, seconds: float) -> Iterator[Sweeps]:
         """The sweeps of the first `seconds`, in time order and in pieces of bounded size."""
-        require_within("seconds", seconds, 0.1, MAX_SECONDS)
+        require_length(seconds)
         for number in range(ceil(seconds / self._chunk_seconds)):
             first = number * self._chunk_seconds
             length = min(self._chunk_seconds, seconds - first)
@@ -131,6 +130,10 @@ def simulate(seconds: float, **options: Unpack[DriveOptions]) -> Simulation:
         {name: robot.poses(times) for name, robot in drive.robots.items()},
         {name: robot.odometry(times) for name, robot in drive.robots.items()},
     )
+
+
+def require_length(seconds: float) -> None:
+    require_within("seconds", seconds, 0.1, MAX_SECONDS)
 
 
 def require_within(name: str, value: float, low: float, high: float) -> None:

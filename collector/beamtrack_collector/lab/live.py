@@ -1,0 +1,92 @@
+"""A drive in real time: virtual routers to collect from, their site file, and the truth."""
+
+import time
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Self, Unpack
+
+import numpy as np
+import paramiko
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.files import whole_file
+from beamtrack_collector.lab.ring import Dialect
+from beamtrack_collector.lab.router import VirtualRouter, station_ips
+from beamtrack_collector.lab.server import HOST
+from beamtrack_collector.lab.simulation import Drive, DriveOptions
+from beamtrack_collector.routers.site import load_site
+
+
+class VirtualLab:
+    """Serves from its creation until it is closed. The drive starts at that moment.
+
+    Links sweep only while there is traffic on them, unless they are `always_busy`. With `account`,
+    each router keeps every frame for `VirtualRouter.sent`, so memory grows.
+    """
+
+    def __init__(
+        self,
+        *,
+        dialect: Dialect = "v5",
+        always_busy: bool = False,
+        account: bool = False,
+        **options: Unpack[DriveOptions],
+    ) -> None:
+        host_key = paramiko.RSAKey.generate(2048)
+        self._started = time.monotonic()
+        options.setdefault("start", time.time())
+        self.drive = Drive(**options)
+        self.routers: dict[str, VirtualRouter] = {}
+        with ExitStack() as serving:
+            for number, name in enumerate(self.drive.routers):
+                router = VirtualRouter(
+                    self.drive,
+                    number,
+                    self.now,
+                    host_key,
+                    dialect=dialect,
+                    always_busy=always_busy,
+                    account=account,
+                )
+                self.routers[name] = serving.enter_context(closing(router))
+            self._serving = serving.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._serving.close()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def now(self) -> float:
+        return self.drive.start + self.elapsed
+
+    def truth(self, station: str, time: float) -> tuple[float, float, float]:
+        """Where a station is at a Unix time, past or future: x, y and yaw in the map."""
+        _, x, y, yaw = self.drive.robots[station].poses(np.array([time])).rows()[0].tolist()
+        return x, y, yaw
+
+    def write_site(self, path: Path, *, traffic: bool = True, overwrite: bool = False) -> None:
+        """Write the routers' site file. That of an earlier lab is replaced: its ports are gone."""
+        with suppress(BeamtrackError):
+            overwrite = overwrite or load_site(path).simulated
+        pins = path.with_name("virtual-lab.known_hosts")
+        lines = [f'map = "{self.drive.room.name}"', "simulated = true"]
+        for name, router in self.routers.items():
+            lines += ["", f"[routers.{name}]", f'address = "{HOST}"', f"port = {router.port}"]
+            lines.append(f'known_hosts = "{pins.name}"')
+            if traffic:
+                targets = ", ".join(f'"{address}"' for address in station_ips(self.drive))
+                lines.append(f"traffic = [{targets}]")
+        lines += ["", "[stations]"]
+        lines += [f'"{address}" = "{name}"' for name, address in self.drive.addresses.items()]
+        with whole_file(path, overwrite=overwrite) as scratch:
+            scratch.write_text("\n".join(lines) + "\n", "utf-8")
+        # An earlier lab may have had one of these ports, with another key.
+        pins.unlink(missing_ok=True)
