@@ -7,8 +7,10 @@ from math import inf, isfinite
 
 import torch
 
+from beamtrack_collector.errors import BeamtrackError
 from beamtrack_inference.dataset import Dataset
 from beamtrack_inference.ddnd.default_recipe import DefaultRecipe
+from beamtrack_inference.ddnd.paper_recipe import PaperRecipe
 from beamtrack_inference.ddnd.recipe import Recipe
 from beamtrack_inference.estimator import Weights
 from beamtrack_inference.kinds import Options, Progress
@@ -20,13 +22,44 @@ VALIDATIONS = 40
 
 def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
     """Train, and give the weights that did best on validation, also after a Ctrl-C."""
+    _check_device(options.device)
+    default = (options.kind, options.recipe) == ("ddnd", "default")
+    if options.start_from and not (default and options.start_from.settings["design"] == "default"):
+        raise BeamtrackError(
+            "only the default recipe continues from a model, and from one of its own"
+        )
     with _repeatable(options.seed):
-        recipe = DefaultRecipe(dataset, options)
+        recipe: Recipe = (DefaultRecipe if default else PaperRecipe)(dataset, options)
+        if options.start_from:
+            _restore(recipe.network, options.start_from)
         findings = _optimise(recipe, progress)
         network = recipe.network.cpu().requires_grad_(False)
         exported = recipe.export()
     parameters = {PARAMETER + name: value.numpy() for name, value in network.state_dict().items()}
     return Weights(exported.arrays | parameters, exported.settings, findings)
+
+
+def _check_device(name: str) -> None:
+    try:
+        torch.zeros(1, device=name).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise BeamtrackError(
+            f"cannot train on the device {name!r}: this torch has no such device; use --device cpu"
+        ) from error
+
+
+def _restore(network: torch.nn.Module, earlier: Weights) -> None:
+    state = {
+        name.removeprefix(PARAMETER): torch.tensor(array)
+        for name, array in earlier.arrays.items()
+        if name.startswith(PARAMETER)
+    }
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        raise BeamtrackError(
+            "the model to continue from has other layers than this beamtrack; train a new one"
+        ) from error
 
 
 @contextmanager
