@@ -1,2 +1,35 @@
-def poses() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+SourceName = Annotated[
+    str | None,
+    Option(
+        "--source",
+        metavar="SOURCE",
+        help="Two TF frames, as map:base_link, or a topic, as /amcl_pose. "
+        "By default, the bag's source in the map frame.",
+    ),
+]
+
+
+def poses(
+    bag: Annotated[list[Path], Argument(metavar="BAG...", help="A ROS bag, or its splits.")],
+    output: Annotated[Path, Option("--output", "-o", help="The poses.csv to write.")],
+    source: SourceName = None,
+) -> None:
+    """Write a bag's poses at 10 Hz, by header stamp."""
+    from beamtrack.terminal import progress_bar
+    from beamtrack_collector.bags.reading import read_bag
+    from beamtrack_collector.bags.sources import Sources
+    from beamtrack_collector.files import require_replaceable
+    from beamtrack_collector.tables.poses import write_poses
+
+    require_replaceable(output)
+    with progress_bar("reading") as progress:
+        sources = Sources(read_bag(bag, lambda share: progress(share, "")))
+    chosen = sources.choose(source)
+    trajectory = sources.motion(chosen).resampled()
+    write_poses(output, trajectory.poses)
+    print(f"Wrote {output} from {chosen.name}: {trajectory}")

@@ -1,19 +1,40 @@
 """Poses at any rate to poses at 10 Hz, with no label where the robot's place is not known."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 
 from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.records import POSE_RATE, Flags, Floats, Integers, Poses, pose_times
+from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, pose_times
 
 MAX_GAP = 1.0
 """Seconds. A longer gap is bridged only if its ends are within MAX_REST_DISTANCE."""
 MAX_REST_DISTANCE = 1.0
 MAX_REST = 3600.0
 JUMP_DISTANCE = 0.3
-"""Metres that a step may exceed what the speed around it explains."""
+"""Metres by which a step may exceed what the speed around it explains."""
 MAX_DAYS = 14
+BATCH = 50_000
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What to add to a source's stamps to get another clock's time: linear between `stamps`."""
+
+    stamps: Floats = field(default_factory=lambda: np.zeros(1))
+    offsets: Floats = field(default_factory=lambda: np.zeros(1))
+
+    def shifted(self, seconds: float) -> Self:
+        return replace(self, offsets=self.offsets + seconds)
+
+    def time_of(self, stamps: Floats) -> Floats:
+        return stamps + np.interp(stamps, self.stamps, self.offsets)
+
+    def stamp_of(self, times: Floats) -> Floats:
+        return times - np.interp(times, self.stamps + self.offsets, self.offsets)
 
 
 @dataclass(frozen=True)
@@ -23,9 +44,9 @@ class Trajectory:
     poses: Poses
     span: tuple[float, float]
     """From the first sample to the last, unlabelled stretches included."""
-    repeats: int = 0
-    gaps: int = 0
-    jumps: int = 0
+    repeats: int
+    gaps: int
+    jumps: int
 
     def __str__(self) -> str:
         left_out = {
@@ -34,38 +55,96 @@ class Trajectory:
             "jumps left unlabelled": self.jumps,
         }
         return (
-            f"{len(self.poses):,} poses at {POSE_RATE} Hz in the frame {self.poses.frame}"
+            f"{len(self.poses):,} rows at {POSE_RATE} Hz in the frame {self.poses.frame}"
             + "".join(f"; {what}: {count:,}" for what, count in left_out.items() if count)
         )
 
 
 @dataclass(frozen=True)
-class Holes:
-    """Stretches between two samples that no pose may be interpolated in."""
+class Motion:
+    """A robot's pose as a function of its source's stamps."""
 
+    source: str
+    """The file, and the topic or frames in it."""
+    at: Callable[[Floats], Poses]
+    span: tuple[float, float]
     gaps: Floats
-    """(n, 2) start and end"""
+    """(n, 2) Starts and ends of stretches that nothing may be interpolated in; so are `jumps`."""
     jumps: Floats
+    repeats: int
+    record_clock: Clock | None = None
+    """For a bag: the time at which its recorder received each stamp."""
 
+    @classmethod
+    def from_samples(cls, samples: Poses, source: str) -> Self:
+        """From poses in any order. A row without a position marks a stretch as unknown."""
+        ordered = samples[distinct_rows(samples.time, samples.xy, source)]
+        gaps, jumps = find_holes(ordered.time, np.hypot(*np.diff(ordered.xy, axis=0).T))
+        at = partial(ordered.at, max_gap=np.inf)
+        span = (float(ordered.time[0]), float(ordered.time[-1]))
+        return cls(source, at, span, gaps, jumps, len(samples) - len(ordered))
 
-def distinct_rows(time: Floats, source: str) -> Integers:
-    """The first row of each stamp, in time order. Refuses stamps too coarse to order the rows."""
-    _, rows = np.unique(time, return_index=True)
-    # A relay or a second publisher doubles every message, which does no harm.
-    if len(rows) < 0.4 * len(time):
-        raise BeamtrackError(
-            f"{source}: {1 - len(rows) / len(time):.0%} of its {len(time):,} poses have repeated "
-            "stamps, so their times are unknown; record or save them with finer stamps"
+    def resampled(self, clock: Clock | None = None) -> Trajectory:
+        """The poses at the multiples of 0.1 s on `clock`, by default the stamps' own."""
+        clock = clock or Clock()
+        start, end = clock.time_of(np.array(self.span)).tolist()
+        gaps, jumps = (
+            clock.time_of(holes[(holes[:, 1] > self.span[0]) & (holes[:, 0] < self.span[1])])
+            for holes in (self.gaps, self.jumps)
         )
+        times = self._labelled_times(start, end, gaps, jumps)
+        rows = np.empty((len(times), 4))
+        for first in range(0, len(times), BATCH):
+            poses = self.at(clock.stamp_of(times[first : first + BATCH]))
+            rows[first : first + BATCH] = poses.rows()
+        rows[:, 0] = times
+        rows = rows[~np.isnan(rows[:, 1:3]).any(axis=1)]
+        if not len(rows):
+            raise BeamtrackError(
+                f"{self.source}: gives no pose at {POSE_RATE} Hz, since its samples are too few or "
+                f"over {MAX_GAP:g} s and {MAX_REST_DISTANCE:g} m apart; are the times in seconds?"
+            )
+        apart = int(np.sum(gaps[1:, 0] != gaps[:-1, 1])) + bool(len(gaps))
+        poses = Poses.from_rows(rows, poses.frame)
+        return Trajectory(poses, (start, end), self.repeats, apart, len(jumps))
+
+    def _labelled_times(self, start: float, end: float, gaps: Floats, jumps: Floats) -> Floats:
+        # A jump always costs a row: between neighbouring rows, sweeps would be labelled across it.
+        next_row = np.floor(jumps[:, 0] * POSE_RATE + 1e-4) + 1
+        jump_ends = np.maximum(jumps[:, 1], (next_row + 0.01) / POSE_RATE)
+        cuts = np.concatenate([gaps, np.column_stack([jumps[:, 0], jump_ends])])
+        cuts = cuts[np.argsort(cuts[:, 0])]
+        starts = np.maximum.accumulate(np.append(start, cuts[:, 1]))
+        ends = np.append(cuts[:, 0], end)
+        starts, ends = starts[ends >= starts], ends[ends >= starts]
+        if (ends - starts).sum() > MAX_DAYS * 86400:
+            raise BeamtrackError(
+                f"{self.source}: covers over {MAX_DAYS} days; split it, "
+                "or check that the times are in seconds"
+            )
+        return np.concatenate([np.empty(0), *map(pose_times, starts, ends)])
+
+
+def distinct_rows(time: Floats, position: Floats, source: str) -> Integers:
+    """The first row of each stamp, in time order. Refuses stamps too coarse to date the rows."""
+    stamps, rows = np.unique(time, return_index=True)
+    if len(rows) < len(time) / 2:
+        # slam_toolbox repeats each transform until the next scan, which does no harm.
+        moved = np.abs(position - position[rows[np.searchsorted(stamps, time)]]).max(axis=1)
+        if len(rows) == 1 or np.median(np.diff(stamps)) > 0.25 or np.median(moved) > 0.02:
+            raise BeamtrackError(
+                f"{source}: {1 - len(rows) / len(time):.0%} of its {len(time):,} poses have "
+                "repeated stamps, so their times are unknown; record or save them with finer stamps"
+            )
     return rows
 
 
-def find_holes(time: Floats, distance: Floats) -> Holes:
-    """Judge each step between samples by its duration and the `distance` moved (NaN: unknown)."""
+def find_holes(time: Floats, distance: Floats) -> tuple[Floats, Floats]:
+    """The gaps and the jumps among steps of the given `distance`, which is NaN if unknown."""
     duration = np.diff(time)
     long = duration > MAX_GAP + 1e-6
     gap = np.isnan(distance) | (long & ((distance > MAX_REST_DISTANCE) | (duration > MAX_REST)))
-    speed = np.nan_to_num(distance / duration)
+    speed = np.nan_to_num(distance / np.maximum(duration, 1e-9))
     # The usual speed is that of the steps nearby, so that a car is not taken for a string of jumps.
     suspects = np.flatnonzero(~gap & ~long & (distance > JUMP_DISTANCE + 0.5 * duration))
     nearby = np.abs(suspects[:, None] + np.arange(-3, 4))
@@ -73,35 +152,4 @@ def find_holes(time: Floats, distance: Floats) -> Holes:
     usual = np.median(speed[nearby], axis=1)
     jumps = suspects[distance[suspects] > JUMP_DISTANCE + 3 * usual * duration[suspects]]
     steps = np.column_stack([time[:-1], time[1:]])
-    return Holes(steps[gap], steps[jumps])
-
-
-def labelled_times(span: tuple[float, float], holes: list[Holes], source: str) -> Floats:
-    """The 10 Hz times in `span` that lie in no hole."""
-    gaps = np.concatenate([np.empty((0, 2)), *(hole.gaps for hole in holes)])
-    jumps = np.concatenate([np.empty((0, 2)), *(hole.jumps for hole in holes)])
-    # A jump always costs a row: between two neighbouring rows, sweeps would be labelled across it.
-    next_row = np.floor(jumps[:, 0] * POSE_RATE + 1e-4) + 1
-    jumps[:, 1] = np.maximum(jumps[:, 1], (next_row + 0.01) / POSE_RATE)
-    cuts = np.concatenate([gaps, jumps])
-    cuts = cuts[np.argsort(cuts[:, 0])]
-    starts = np.maximum.accumulate(np.append(span[0], cuts[:, 1]))
-    ends = np.minimum(np.append(cuts[:, 0], span[1]), span[1])
-    starts, ends = starts[ends >= starts], ends[ends >= starts]
-    if (ends - starts).sum() > MAX_DAYS * 86400:
-        raise BeamtrackError(
-            f"{source}: its poses cover over {MAX_DAYS} days; split them, "
-            "or check that the times are in seconds"
-        )
-    return np.concatenate([np.empty(0), *map(pose_times, starts, ends)])
-
-
-def resample(samples: Poses, source: str) -> Trajectory:
-    """Resample poses in any order. A row without a position marks a stretch as unknown."""
-    ordered = samples[distinct_rows(samples.time, source)]
-    holes = find_holes(ordered.time, np.hypot(*np.diff(ordered.xy, axis=0).T))
-    span = (float(ordered.time[0]), float(ordered.time[-1]))
-    poses = ordered.at(labelled_times(span, [holes], source), max_gap=np.inf)
-    known: Flags = ~np.isnan(poses.xy).any(axis=1)
-    gaps = len(holes.gaps) - int(np.isnan(ordered.xy[1:-1]).any(axis=1).sum())
-    return Trajectory(poses[known], span, len(samples) - len(ordered), gaps, len(holes.jumps))
+    return steps[gap], steps[jumps]

@@ -7,11 +7,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.records import Floats, Poses
+from beamtrack_collector.records import POSE_RATE, Floats, Poses
+from beamtrack_collector.resampling import find_holes
 from beamtrack_collector.rotations import yaw_of
 from beamtrack_collector.tables import units
 from beamtrack_collector.tables.reading import Block, open_table
+from beamtrack_collector.tables.writing import Columns, write_table
 
+FRAMES = {"poses": "map", "odometry": "odom"}
+"""The frame of a table that names none."""
 MAX_STATIONS = 1000
 MAX_METRES = 1e8
 QUATERNION = ("qx", "qy", "qz", "qw")
@@ -57,7 +61,45 @@ def read_poses(path: Path, frame: str = "map") -> Iterator[tuple[str, Poses]]:
             named = sorted({name.lstrip("/") for name in frames[station] if name}) or [frame]
             if len(named) > 1:
                 raise BeamtrackError(f"{path}: mixes the frames {named[0]} and {named[1]}")
-            yield station, Poses.from_rows(np.fromfile(spilled), named[0])
+            poses = Poses.from_rows(np.fromfile(spilled), named[0])
+            if not table.header.units.get("yaw"):
+                _require_radians(path, poses)
+            yield station, poses
+
+
+def pose_columns(poses: Poses) -> Columns:
+    return {"time": poses.time, "x": poses.xy[:, 0], "y": poses.xy[:, 1], "yaw": poses.yaw}
+
+
+def pose_table(poses: Poses, *, with_frame: bool) -> Columns:
+    """Columns from which `read_poses` and resampling give the same 10 Hz poses again."""
+    gaps, jumps = find_holes(poses.time, np.hypot(*np.diff(poses.xy, axis=0).T))
+    holes = np.flatnonzero(np.diff(poses.time) > 1.5 / POSE_RATE)
+    # An empty row keeps open a hole that would otherwise be bridged.
+    holes = holes[~np.isin(poses.time[holes], np.append(gaps[:, 0], jumps[:, 0]))]
+    empty = np.full((len(holes), 4), np.nan)
+    empty[:, 0] = np.round(poses.time[holes] * POSE_RATE + 1) / POSE_RATE
+    marked = Poses.from_rows(np.insert(poses.rows(), holes + 1, empty, axis=0))
+    frame = {"frame": np.full(len(marked), poses.frame, object)} if with_frame else {}
+    return {**pose_columns(marked), **frame}
+
+
+def write_poses(path: Path, poses: Poses) -> None:
+    """Write 10 Hz poses. Their frame gets a column unless it is the map."""
+    write_table(
+        path, [pose_table(poses, with_frame=poses.frame != FRAMES["poses"])], overwrite=True
+    )
+
+
+def _require_radians(path: Path, poses: Poses) -> None:
+    """A yaw past a full turn is fine if it was unwrapped, and then it has no large steps."""
+    yaw = poses.yaw[np.argsort(poses.time)]
+    yaw = yaw[~np.isnan(yaw)]
+    if len(yaw) > 1 and 7 < np.abs(yaw).max() <= 360 and np.abs(np.diff(yaw)).max() > np.pi:
+        raise BeamtrackError(
+            f"{path}: yaw reaches {np.abs(yaw).max():.0f}, which looks like degrees; "
+            "name its unit in the header, as in 'yaw (deg)' or 'yaw (rad)'"
+        )
 
 
 def _rows(block: Block) -> Floats:

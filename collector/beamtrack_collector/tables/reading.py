@@ -1,5 +1,6 @@
 """Reads a CSV table, as people save them, in blocks of bounded size."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -33,6 +34,8 @@ class Block:
     cells: pa.Table
     text: str
     first_line: int
+    share: float
+    """How much of the file has been read."""
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -97,16 +100,18 @@ class Table:
         """The rows, with those of the named columns that the table has."""
         types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(labels, pa.string())
         types = {name: kind for name, kind in types.items() if name in self.header.names}
-        line, rows = self.header.line + 1, 0
+        line, rows, read = self.header.line + 1, 0, 0
+        size = self.path.stat().st_size or math.inf  # a pipe has none
         while text := self.file.read(BLOCK_CHARACTERS):
             rest = self.file.readline(MAX_LINE)
             text += rest
+            read += len(text)
             if len(rest) == MAX_LINE:
                 raise BeamtrackError(f"{self.path}: has a line of over 1 MB, so it is not a table")
             cells = self._parse_clean(text, types) or self._parse_untidy(text, types, line)
             if cells:
                 rows += len(cells)
-                yield Block(self.path, self.header, cells, text, line)
+                yield Block(self.path, self.header, cells, text, line, min(read / size, 1))
             line += text.count("\n")
         if not rows:
             raise BeamtrackError(f"{self.path}: has a header but no rows")

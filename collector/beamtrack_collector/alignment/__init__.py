@@ -1,0 +1,1 @@
+"""Putting poses on a recording's clock and storing them."""

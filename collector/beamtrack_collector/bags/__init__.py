@@ -1,0 +1,1 @@
+"""Poses from ROS 1 and ROS 2 bags, without ROS."""

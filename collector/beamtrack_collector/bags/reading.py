@@ -1,0 +1,147 @@
+"""Finds a bag's files and gathers every pose and transform in them."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import yaml
+
+from beamtrack_collector.bags.messages import POSE_TYPES, RECORDED, Topic, decode
+from beamtrack_collector.bags.storage import Piece, Progress, Wanted, read_db3, read_mcap, read_ros1
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.files import require_file
+from beamtrack_collector.records import Floats
+
+SUFFIXES = (".bag", ".active", ".db3", ".mcap", ".zstd")
+FORMATS = {
+    b"#ROSBAG": (read_ros1, "`rosbag reindex`"),
+    b"\x89MCAP": (read_mcap, "`mcap recover`"),
+    b"SQLite format 3": (read_db3, "`sqlite3 FILE .recover | sqlite3 NEW.db3`"),
+}
+ZSTD = b"\x28\xb5\x2f\xfd"
+BATCH_MESSAGES = 5000
+
+Link = tuple[Topic, str, str]
+"""A topic, a frame, and the frame whose pose it gives ("" where messages name none)."""
+
+
+@dataclass(frozen=True)
+class Bag:
+    name: str
+    links: dict[Link, Floats]
+    """Rows as `messages` lays them out, in the order of recording."""
+    topics: list[str]
+    """All that the bag has, whether read or not."""
+
+
+def is_bag(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in (*SUFFIXES, ".yaml")
+
+
+def read_bag(paths: Sequence[Path], progress: Progress = lambda share: None) -> Bag:
+    """Read files and folders as the splits of one bag."""
+    files = [file for path in paths for file in _files(path)]
+    parts: dict[Link, list[Floats]] = defaultdict(list)
+    topics: set[str] = set()
+
+    def wanted(topic: Topic) -> bool:
+        topics.add(topic.name)
+        return topic.type in POSE_TYPES
+
+    def report(done: int, share: float) -> None:
+        progress((done + share) / len(files))
+
+    for done, file in enumerate(files):
+        for link, rows in _read_file(file, file, wanted, partial(report, done)):
+            parts[link].append(rows)
+    links = {}
+    for link in list(parts):
+        rows = np.concatenate(parts.pop(link))
+        links[link] = rows[np.argsort(rows[:, RECORDED], kind="stable")]
+    return Bag(str(paths[0]), links, sorted(topics))
+
+
+def _files(path: Path) -> list[Path]:
+    if path.name == "metadata.yaml" and path.is_file():
+        path = path.parent
+    if not path.is_dir():
+        require_file(path, "a ROS bag")
+        return [path]
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() in SUFFIXES)
+    # ros2 bag leaves a file that it has unpacked beside the packed one.
+    files = [file for file in files if Path(f"{file}.zstd") not in files]
+    if not files:
+        raise BeamtrackError(
+            f"{path}: holds no .bag, .db3 or .mcap file; name the bag's own folder"
+        )
+    if len(listed := _listed_files(path / "metadata.yaml")) > len(files):
+        raise BeamtrackError(
+            f"{path}: holds {len(files)} of the {len(listed)} files that its metadata.yaml lists; "
+            "copy the bag again, or name the files to read"
+        )
+    return [found for file in files for found in _files(file)]
+
+
+def _listed_files(metadata: Path) -> list[str]:
+    try:
+        listed = yaml.safe_load(metadata.read_bytes())["rosbag2_bagfile_information"]
+        return list(listed["relative_file_paths"])
+    except (OSError, yaml.YAMLError, LookupError, TypeError):
+        return []  # a recorder that was killed writes none, and the files are whole without it
+
+
+def _read_file(
+    path: Path, shown: Path, wanted: Wanted, progress: Progress
+) -> Iterator[tuple[Link, Floats]]:
+    with path.open("rb") as file:
+        start = file.read(72)
+    if start.startswith(ZSTD) and path == shown:
+        with TemporaryDirectory() as folder:
+            yield from _read_file(_unpack(path, Path(folder, "bag")), path, wanted, progress)
+        return
+    known = [entry for magic, entry in FORMATS.items() if start.startswith(magic)]
+    if not known or start[68:] == b"BEAM":
+        raise BeamtrackError(f"{shown}: is not a ROS bag (.bag, .db3, .mcap or a folder of them)")
+    read, repair = known[0]
+    try:
+        yield from _decoded(read(path, wanted, progress))
+    except Exception as error:  # damage surfaces as a dozen types, some without a message
+        detail = str(error).partition("\n")[0][:120] or type(error).__name__
+        raise BeamtrackError(
+            f"{shown}: the bag is cut off, damaged or still being recorded ({detail}); "
+            f"repair a copy with {repair}"
+        ) from error
+
+
+def _unpack(path: Path, target: Path) -> Path:
+    with pa.input_stream(path, "zstd") as packed, target.open("wb") as file:
+        try:
+            shutil.copyfileobj(packed, file)
+        except OSError as error:
+            raise BeamtrackError(f"{path}: cannot be unpacked ({error}); copy it again") from error
+    return target
+
+
+def _decoded(pieces: Iterator[Piece]) -> Iterator[tuple[Link, Floats]]:
+    waiting: dict[Topic, tuple[list[int], list[bytes]]] = defaultdict(lambda: ([], []))
+
+    def flush(topic: Topic) -> Iterator[tuple[Link, Floats]]:
+        times, messages = waiting.pop(topic)
+        if messages and not topic.ros1 and messages[0].startswith(ZSTD):
+            messages = [pa.input_stream(pa.py_buffer(each), "zstd").read() for each in messages]
+        for frame, child, rows in decode(topic, times, messages):
+            yield (topic, frame, child), rows
+
+    for topic, times, messages in pieces:
+        waiting[topic][0].extend(times)
+        waiting[topic][1].extend(messages)
+        if len(waiting[topic][0]) >= BATCH_MESSAGES:
+            yield from flush(topic)
+    for topic in list(waiting):
+        yield from flush(topic)

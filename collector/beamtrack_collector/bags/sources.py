@@ -1,0 +1,224 @@
+"""The pose sources that a bag offers, and the choice among them."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from beamtrack_collector.bags.messages import ODOMETRY, STAMP, TRANSFORMS
+from beamtrack_collector.bags.reading import Bag
+from beamtrack_collector.bags.transforms import Hop, compose
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.records import Floats
+from beamtrack_collector.resampling import Motion
+
+BASES = ("base_link", "base_footprint")
+COMMANDS = ("goal", "initialpose", "target", "setpoint")
+"""Topics with these words say where a robot should be, or is guessed to be."""
+MAX_LISTED = 12
+
+Tree = dict[tuple[str, str], Hop]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """As --source takes it."""
+    frame: str
+    hops: tuple[Hop, ...]
+    robot: str
+    """The namespace or frame prefix that sets it apart from other robots; often empty."""
+    wheels: bool = False
+
+    @property
+    def in_map(self) -> bool:
+        return _leaf(self.frame) == "map"
+
+
+class Sources:
+    def __init__(self, bag: Bag) -> None:
+        self._bag = bag
+        self._trees = _trees(bag)
+        self._chains = [
+            chain
+            for topic, tree in self._trees.items()
+            for base in _robots(tree)
+            for frame in _fixed_frames(tree, base)
+            if (chain := self._chain(topic, frame, base))
+        ]
+        self._topics = _topic_sources(bag)
+
+    def motion(self, source: Source) -> Motion:
+        return compose(source.hops, source.frame, f"{self._bag.name} ({source.name})")
+
+    def named(self, name: str) -> Source:
+        """`/topic`, `frame:frame`, or `/namespace/tf:frame:frame` to choose among TF trees."""
+        *topic, last = (part.strip().lstrip("/") for part in name.split(":"))
+        if topic:
+            trees = [each for each in self._trees if len(topic) == 1 or each == f"/{topic[0]}"]
+            found = [chain for each in trees if (chain := self._chain(each, topic[-1], last))]
+            found = [chain for chain in found if chain.name.count(":") == 1] or found
+        else:
+            found = [source for source in self._topics if source.name == f"/{last}"]
+        if len(found) == 1:
+            return found[0]
+        if found and not topic:
+            frames = " and ".join(sorted({source.frame for source in found}))
+            raise BeamtrackError(
+                f"{self._bag.name}: {name} mixes several robots or frames ({frames})"
+            )
+        problem = "is in several TF trees" if found else "gives no poses"
+        raise self._refusal(f"{name} {problem}", found)
+
+    def in_map(self) -> list[Source]:
+        """The best map-frame source of each robot: TF, which has no gaps at rest, or a topic."""
+        chains = [chain for chain in self._chains if chain.in_map]
+        robots = {chain.robot for chain in chains}
+        topics = [
+            source
+            for source in self._topics
+            if source.in_map and not any(word in source.name for word in COMMANDS)
+        ]
+        # With one robot, any topic may be its own, whatever the namespace.
+        return chains + [each for each in topics if len(robots) != 1 and each.robot not in robots]
+
+    def choose(self, name: str | None = None, station: str | None = None) -> Source:
+        """The named source; else the only one in the map frame, or the one named as `station`."""
+        if name:
+            return self.named(name)
+        candidates = self.in_map()
+        if len(candidates) > 1:
+            candidates = [each for each in candidates if each.robot == station] or candidates
+        if len(candidates) == 1:
+            return candidates[0]
+        if candidates:
+            raise self._refusal("has several sources in the map frame", candidates)
+        if len(others := [*self._chains, *self._topics]) == 1:
+            self.motion(others[0])  # if it is unusable, say why rather than offer it
+        raise self._refusal("has no poses in the map frame", [])
+
+    def odometry(self, poses: Source) -> Source | None:
+        """The wheel odometry of the robot that `poses` follows, if the bag makes it plain."""
+        drifting = [
+            source
+            for source in (*self._topics, *self._chains)
+            if _leaf(source.frame).startswith("odom") and (source.wheels or ":" in source.name)
+        ]
+        if len({source.robot for source in (*self._chains, *self.in_map())}) > 1 or any(
+            source.robot == poses.robot for source in drifting
+        ):
+            drifting = [source for source in drifting if source.robot == poses.robot]
+        for choice in (
+            [source for source in drifting if _leaf(source.name) == "odom"],
+            [source for source in drifting if not source.wheels],
+            drifting,
+        ):
+            if len(choice) == 1:
+                return choice[0]
+        return None
+
+    def _chain(self, topic: str, frame: str, base: str) -> Source | None:
+        hops = _path(self._trees[topic], frame, base)
+        if all(hop.static for hop in hops):
+            return None
+        tree = "" if topic == "/tf" or len(self._trees) == 1 else f"{topic}:"
+        return Source(f"{tree}{frame}:{base}", frame, hops, _prefix(topic) or _prefix(base))
+
+    def _refusal(self, problem: str, sources: list[Source]) -> BeamtrackError:
+        names = [
+            source.name
+            if ":" in source.name
+            else f"{source.name} (in {source.frame or 'no frame'})"
+            for source in sources or (*self._chains, *self._topics)
+        ]
+        if names:
+            return BeamtrackError(
+                f"{self._bag.name}: {problem}; pass --source with one of {_listed(names)}"
+            )
+        return BeamtrackError(
+            f"{self._bag.name}: holds no poses, as its topics are "
+            f"{_listed(self._bag.topics) or 'none'}; record /tf, /tf_static and /odom"
+        )
+
+
+def _trees(bag: Bag) -> dict[str, Tree]:
+    """A tree for each TF topic, with the edges of its static twin."""
+    edges: dict[str, dict[tuple[str, str], list[Floats]]] = defaultdict(lambda: defaultdict(list))
+    for (topic, frame, child), rows in bag.links.items():
+        if topic.type in TRANSFORMS:
+            edges[topic.name][frame, child].append(rows)
+    trees: dict[str, Tree] = defaultdict(dict)
+    for name in sorted(edges, reverse=True):  # static ones first, so that moving ones replace them
+        for pair, parts in edges[name].items():
+            rows = np.concatenate(parts)  # one topic may carry both types of TF message
+            static = name.endswith("_static") or not rows[:, STAMP].any()
+            hop = Hop(">".join(pair), rows, static)
+            trees[name.removesuffix("_static")][pair] = hop
+    shared = {pair: hop for pair, hop in trees.get("/tf", {}).items() if hop.static}
+    return {name: shared | trees[name] for name in sorted(trees)}
+
+
+def _topic_sources(bag: Bag) -> list[Source]:
+    return [
+        Source(
+            topic.name,
+            frame,
+            (Hop(topic.name, rows, static=False),),
+            _prefix(child) or _prefix(topic.name).partition("/")[0],
+            wheels=topic.type == ODOMETRY,
+        )
+        for (topic, frame, child), rows in sorted(
+            bag.links.items(), key=lambda item: item[0][0].name
+        )
+        if topic.type not in TRANSFORMS
+    ]
+
+
+def _robots(tree: Tree) -> list[str]:
+    """One base frame for each prefix or, in a tree without any, every frame that moves."""
+    frames = sorted({frame for pair in tree for frame in pair})
+    bases = {
+        _prefix(frame): frame for base in BASES[::-1] for frame in frames if _leaf(frame) == base
+    }
+    return list(bases.values()) or sorted(
+        child for (_, child), hop in tree.items() if not hop.static
+    )
+
+
+def _fixed_frames(tree: Tree, base: str) -> list[str]:
+    """Those above a base that are called map or odom, and the root."""
+    parents = {child: parent for parent, child in tree}
+    above = [base]
+    while above[-1] in parents:
+        above.append(parents.pop(above[-1]))
+    return [each for each in above[::-1] if each == above[-1] or _leaf(each) in ("map", "odom")]
+
+
+def _path(tree: Tree, start: str, end: str) -> tuple[Hop, ...]:
+    """The hops between two frames, up or down the tree; none if they are not connected."""
+    neighbours = defaultdict(list)
+    for (parent, child), hop in tree.items():
+        neighbours[parent].append((child, hop))
+        neighbours[child].append((parent, replace(hop, reversed=True)))
+    paths: dict[str, tuple[Hop, ...]] = {start: ()}
+    queue = deque([start])
+    while queue and end not in paths:
+        frame = queue.popleft()
+        for neighbour, hop in neighbours[frame]:
+            if neighbour not in paths:
+                paths[neighbour] = (*paths[frame], hop)
+                queue.append(neighbour)
+    return paths.get(end, ())
+
+
+def _leaf(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def _prefix(name: str) -> str:
+    return name.rpartition("/")[0].lstrip("/")
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
+    return ", ".join(names[:MAX_LISTED]) + more

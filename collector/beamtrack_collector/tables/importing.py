@@ -1,0 +1,82 @@
+"""Tables to a new recording."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from beamtrack_collector.alignment.labels import SweepTimes, station_rows, store_labels
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.files import require_file
+from beamtrack_collector.recording import Recording
+from beamtrack_collector.records import Floats, PoseKind, Sweeps
+from beamtrack_collector.resampling import Motion
+from beamtrack_collector.tables.poses import FRAMES, MAX_STATIONS, read_poses
+from beamtrack_collector.tables.sweeps import read_sweeps
+
+
+def import_table(
+    sweeps: Path,
+    output: Path,
+    *,
+    poses: Path | None = None,
+    odometry: Path | None = None,
+    station: str | None = None,
+    router: str = "router",
+    map_name: str | None = None,
+    overwrite: bool = False,
+    progress: Callable[[float, str], object] = lambda share, note: None,
+) -> list[str]:
+    """Make a recording, and return a report of a line for each table and station."""
+    tables: dict[PoseKind, Path | None] = {"poses": poses, "odometry": odometry}
+    for path in filter(None, tables.values()):
+        require_file(path, "a table")
+    with Recording.building(output, overwrite=overwrite) as recording, recording.transaction():
+        counts: Counter[str] = Counter()
+        times: dict[str, list[Floats]] = defaultdict(list)
+        for piece, share in read_sweeps(sweeps, router, station or "robot"):
+            counts.update(piece.station.tolist())
+            if len(counts) > MAX_STATIONS:
+                raise BeamtrackError(f"{sweeps}: names over {MAX_STATIONS} stations")
+            recording.add_sweeps(piece)
+            if poses or odometry:
+                _note_times(piece, times)
+            progress(share, "sweeps")
+        if map_name:
+            recording.set_metadata("map", map_name)
+        report = [
+            f"{output}: {counts.total():,} sweeps; routers: {len(recording.routers)}, "
+            f"stations: {len(counts)}, sectors: {len(recording.sectors)}"
+        ]
+        for kind, table in tables.items():
+            for name, motion in table_motions(recording, table, kind, station) if table else ():
+                progress(1, f"{kind} of {name}")
+                heard = SweepTimes(np.sort(np.concatenate(times[name])), counts[name])
+                trajectory = motion.resampled()
+                report.append(store_labels(recording, name, heard, trajectory, kind, motion.source))
+    return report
+
+
+def table_motions(
+    recording: Recording, path: Path, kind: PoseKind, station: str | None
+) -> Iterator[tuple[str, Motion]]:
+    """The rows of `station`, or of each station that the table names, or of the only one."""
+    found = False
+    for name, samples in read_poses(path, FRAMES[kind]):
+        if name and station and name != station:
+            continue
+        if name and name not in recording.stations:
+            raise BeamtrackError(
+                f"{path}: names the station {name!r}, which has no sweeps; "
+                f"those with sweeps are {', '.join(recording.stations)}"
+            )
+        found = True
+        yield recording.station(name or station), Motion.from_samples(samples, str(path))
+    if not found:
+        raise BeamtrackError(f"{path}: has no rows of the station {station!r}")
+
+
+def _note_times(sweeps: Sweeps, times: dict[str, list[Floats]]) -> None:
+    for name, rows in station_rows(sweeps).items():
+        times[name].append(sweeps.time[rows][sweeps.well_dated[rows]])

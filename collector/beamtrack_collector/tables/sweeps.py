@@ -1,0 +1,106 @@
+"""The table sweeps.csv."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.records import MAX_SECTORS, UNKNOWN_DIRECTION, Floats, Names, Sweeps
+from beamtrack_collector.tables import units
+from beamtrack_collector.tables.reading import Block, open_table
+from beamtrack_collector.tables.writing import Columns
+
+MAX_DECIBELS = 1000
+ENOUGH_ROWS = 20
+
+
+def read_sweeps(path: Path, router: str, station: str) -> Iterator[tuple[Sweeps, float]]:
+    """Pieces, each with the share of the file read. `router` and `station` fill absent columns."""
+    with open_table(path, "time and s0, s1, ... (one for each sector)") as table:
+        sectors = table.header.sectors
+        if not 0 < len(sectors) <= MAX_SECTORS:
+            raise BeamtrackError(
+                f"{path}: has {len(sectors) or 'no'} sector columns; "
+                f"a table of sweeps has 1 to {MAX_SECTORS}, named s0, s1, ..."
+            )
+        numbers = ("time", "time_error", "arrival", "direction", *sectors)
+        for block in table.blocks(numbers, ("router", "station")):
+            time = units.row_times(block)
+            sweeps = Sweeps.build(
+                time,
+                list(sectors.values()),
+                _snr(block, list(sectors)),
+                router=_names(block, "router", router),
+                station=_names(block, "station", station),
+                **_optional_columns(block, time),
+            )
+            if "time_error" not in table.header.names and not table.header.units["time"]:
+                _require_fine_times(path, sweeps)
+            yield sweeps, block.share
+
+
+def sweep_columns(sweeps: Sweeps) -> Columns:
+    """What `read_sweeps` reads back unchanged."""
+    snr = np.ascontiguousarray(sweeps.snr.T)
+    return {
+        "time": sweeps.time,
+        "router": sweeps.router,
+        "station": sweeps.station,
+        "direction": sweeps.direction,
+        "time_error": sweeps.time_error,
+        "arrival": sweeps.arrival,
+    } | {f"s{sector}": column for sector, column in zip(sweeps.sectors, snr, strict=True)}
+
+
+def _snr(block: Block, names: list[str]) -> Floats:
+    snr = np.array([block.numbers(name) for name in names])
+    for place in np.flatnonzero((wrong := np.abs(snr) > MAX_DECIBELS).any(axis=1)):
+        block.refuse(wrong[place], names[place], "which is no level in dB")
+    return snr.T
+
+
+def _names(block: Block, name: str, default: str) -> Names | str:
+    if name not in block.header.names:
+        return default
+    distinct, places = block.labels(name)
+    block.refuse((distinct == "")[places], name, "but every row needs one")
+    return distinct[places]
+
+
+def _optional_columns(block: Block, time: Floats) -> dict[str, Floats]:
+    columns = {}
+    if "direction" in block.header.names:
+        direction = np.nan_to_num(block.numbers("direction"), nan=UNKNOWN_DIRECTION)
+        block.refuse(
+            ~np.isin(direction, (0, 1, UNKNOWN_DIRECTION)),
+            "direction",
+            "not 0 (from the initiator), 1 (from the responder) or empty",
+        )
+        columns["direction"] = direction
+    if "time_error" in block.header.names:
+        columns["time_error"] = np.nan_to_num(units.measure(block, "time_error", units.SECONDS))
+        block.refuse(columns["time_error"] < 0, "time_error", "which is negative")
+    if "arrival" in block.header.names:
+        arrival = units.times(block, "arrival")
+        columns["arrival"] = np.where(np.isnan(arrival), time, arrival)
+    return columns
+
+
+def _require_fine_times(path: Path, sweeps: Sweeps) -> None:
+    """Refuse times that a spreadsheet has rounded, or that count milliseconds from the start."""
+    time = sweeps.time
+    if len(time) < ENOUGH_ROWS or (time % 1).any():
+        return
+    distinct = set(zip(time, sweeps.router, sweeps.station, sweeps.direction, strict=True))
+    if len(distinct) < len(time) / 2:
+        raise BeamtrackError(
+            f"{path}: most sweeps repeat the time of another, so the times have been rounded; "
+            "save them with their decimals, or add a column time_error"
+        )
+    steps = np.diff(np.unique(time))
+    if len(steps) and time.max() < units.UNIX_SECONDS[0] and np.median(steps) >= 10:
+        raise BeamtrackError(
+            f"{path}: the times rise in steps of {np.median(steps):g}, which do not look like "
+            "seconds; name their unit in the header, as in 'time (ms)' or 'time (s)'"
+        )
