@@ -78,6 +78,11 @@ def is_row(line: str) -> bool:
     return bool(_V5.match(line) or _V4.match(line))
 
 
+def may_recur(row: str) -> bool:
+    """Whether another frame may print the same. Real v4 routers repeat whole sweeps exactly."""
+    return "cdown" not in row or UNUSED in row
+
+
 def parse_frames(rows: list[str]) -> list[Frame]:
     """One frame for each row."""
     text = "\n".join(rows)

@@ -17,11 +17,13 @@ from beamtrack_collector.routers.dumps import (
     Dump,
     Frame,
     check_firmware,
+    may_recur,
     parse_frames,
 )
 
-TRUSTED_ROWS = RING_ROWS - 64
+LATE_ROWS = 64
 """Frames that arrive while the driver copies the ring overwrite its top: 64 in a millisecond."""
+TRUSTED_ROWS = RING_ROWS - LATE_ROWS
 MAX_FRAME_RATE = 64_000
 """A second. A frame lasts 16 microseconds."""
 MAX_SWEEP_FRAMES = 512
@@ -42,6 +44,10 @@ class Sweep(NamedTuple):
     source: str
     direction: int
     snr: dict[int, float]
+
+
+Named = tuple[Sweep, str, str]
+"""A sweep, its router and its station."""
 
 
 class Read(NamedTuple):
@@ -107,7 +113,8 @@ def advance(cursor: Cursor, read: Read) -> Step:
     # A wrong firmware's rows never share a source, so they show as sweeps of one frame.
     if step.unusable or len(step.cursor.held) == 1 or any(len(s.snr) == 1 for s in step.sweeps):
         check_firmware(rows)
-    moved = Cursor(read.boot, read.dump.frames, rows[-ANCHOR_ROWS:], read.asked, *step.cursor[4:])
+    anchor = rows if read.dump.frames is None else rows[-ANCHOR_ROWS:]
+    moved = Cursor(read.boot, read.dump.frames, anchor, read.asked, *step.cursor[4:])
     return Step(moved, [*before.sweeps, *step.sweeps], before.unusable + step.unusable, events)
 
 
@@ -129,7 +136,10 @@ def _news(cursor: Cursor, read: Read) -> _News:
     check_firmware(rows)
     doubt = "the counter disagrees with the rows"
     if same_boot and (after := _rows_after(cursor.anchor, rows)) is not None:
-        return _News(after, gap=doubt if abs(after - growth) > TORN_FRAMES else "")
+        if abs(after - growth) <= TORN_FRAMES:
+            return _News(after)
+        if not may_recur(cursor.anchor[-1]):
+            return _News(after, gap=doubt)
     possible = min(COUNTER_RANGE / 2, RING_ROWS + MAX_FRAME_RATE * (read.answered - cursor.asked))
     if not same_boot or growth > possible:
         growth, gap = frames, "the counters restarted" if same_boot else "the router rebooted"
@@ -141,8 +151,9 @@ def _news(cursor: Cursor, read: Read) -> _News:
 
 def _rows_after(anchor: list[str], rows: list[str]) -> int | None:
     for end in range(len(rows), 0, -1) if anchor else ():
-        # At the top of the dump, only the anchor's end is left.
-        if rows[max(0, end - len(anchor)) : end] == anchor[-end:]:
+        # Compare as many rows as there are, except those at the top that may be overwritten.
+        count = min(len(anchor), end, max(ANCHOR_ROWS, end - LATE_ROWS))
+        if rows[end - 1] == anchor[-1] and rows[end - count : end] == anchor[-count:]:
             return len(rows) - end
     return None
 
@@ -189,15 +200,16 @@ def _spread(count: int, span: Span) -> list[tuple[float, float, float]]:
     return [(span[1] - step * back, *span) for back in range(count, 0, -1)]
 
 
-def as_columns(sweeps: Sequence[Sweep], routers: list[str], stations: list[str]) -> Sweeps:
-    """Sweeps, with the router and the station of each, as a recording and the stream take them."""
+def as_columns(named: Sequence[Named]) -> Sweeps:
+    """Sweeps as a recording and the stream take them."""
+    sweeps = [sweep for sweep, _, _ in named]
     sectors = sorted({sector for sweep in sweeps for sector in sweep.snr})
     return Sweeps.build(
         [sweep.time for sweep in sweeps],
         sectors,
         [[sweep.snr.get(sector, np.nan) for sector in sectors] for sweep in sweeps],
-        router=routers,
-        station=stations,
+        router=[router for _, router, _ in named],
+        station=[station for _, _, station in named],
         direction=[sweep.direction for sweep in sweeps],
         time_error=[sweep.time_error for sweep in sweeps],
         arrival=[sweep.arrival for sweep in sweeps],

@@ -56,12 +56,11 @@ def import_dumps(
     with Recording.building(output, overwrite=overwrite) as recording, recording.transaction():
 
         def store() -> None:
-            stations = [sweep.source for sweep in waiting]
-            sweeps = ring.as_columns(waiting, [router] * len(waiting), stations)
+            sweeps = ring.as_columns([(sweep, router, sweep.source) for sweep in waiting])
             recording.add_sweeps(sweeps)
             summary.sweeps += len(sweeps)
             summary.well_dated += int(sweeps.well_dated.sum())
-            summary.stations.update(stations)
+            summary.stations.update(sweeps.station)
             waiting.clear()
 
         for step in _steps(_in_order(paths), summary):
@@ -136,7 +135,7 @@ def _first_step(read: ring.Read) -> ring.Step:
     # Frames that arrived during the read print at the top, and again in the next read.
     late = 0
     if len(rows) == RING_ROWS and frames[0][4] != NO_COUNTDOWN:
-        top = range(1, RING_ROWS - ring.TRUSTED_ROWS + 1)
+        top = range(1, ring.LATE_ROWS + 1)
         late = max((n for n in top if (frames[n][0] - frames[n - 1][0]) & 0x8000), default=0)
     empty = ring.Cursor("", None, [], read.answered - UNKNOWN_AGE)
     step = ring.advance(empty, read._replace(dump=read.dump._replace(rows=rows[late:])))

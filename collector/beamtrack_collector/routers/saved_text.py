@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.files import require_file
-from beamtrack_collector.routers.dumps import COUNTER_RANGE, HEADER, RING_ROWS, UNUSED, is_row
+from beamtrack_collector.routers.dumps import COUNTER_RANGE, HEADER, RING_ROWS, is_row, may_recur
 
 MAX_LINE = 4096
 _LABEL = r"(?:[a-z#=*\[\s:_-]{0,30})"
@@ -47,7 +47,7 @@ def saved_dumps(path: Path) -> Iterator[SavedDump]:
             )
         header = None if row else HEADER.search(line)
         stamp = None if row else _stamp(line, f"{path}: line {number}")
-        if dump.rows and (header or stamp or line == "}" or (row and _is_next(dump, line))):
+        if dump.rows and (_is_next(dump, line) if row else header or stamp or _ends(dump, line)):
             yield _whole(dump, path, closed=line == "}")
             dump, first = SavedDump(), first or dump
         if row:
@@ -79,7 +79,11 @@ def _is_next(dump: SavedDump, row: str) -> bool:
     """Whether a row begins another dump, where nothing was saved between the two."""
     if len(dump.rows) == RING_ROWS:
         return True
-    return dump.frames is None and row in dump.rows and UNUSED not in row and "rssi: 0 " not in row
+    return dump.frames is None and not may_recur(row) and row in dump.rows
+
+
+def _ends(dump: SavedDump, line: str) -> bool:
+    return line == "}" or dump.frames is None
 
 
 def _whole(dump: SavedDump, path: Path, *, closed: bool) -> SavedDump:

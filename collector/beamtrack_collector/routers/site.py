@@ -6,7 +6,7 @@ import tomllib
 from difflib import get_close_matches
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -151,6 +151,10 @@ class Site(_Table):
     routers: list[Router] = Field(min_length=1, max_length=MAX_ROUTERS)
     stations: dict[str, Name] | None = None
     """Names by lower-case MAC address. None records every station under its address."""
+
+    @property
+    def origin(self) -> Literal["live", "simulated"]:
+        return "simulated" if self.simulated else "live"
 
     @model_validator(mode="before")
     @classmethod

@@ -206,7 +206,8 @@ def credentials(router: Router) -> tuple[paramiko.PKey | None, str | None]:
         if router.key is None:
             return None, password
         require_file(router.key, "a private key")
-        return paramiko.PKey.from_path(router.key, password.encode() if password else None), None
+        passphrase = password.encode() if password else None
+        return paramiko.PKey.from_path(router.key, passphrase), None  # type: ignore[arg-type]
     except (BeamtrackError, OSError) as error:
         raise LoginError(str(error)) from error
     except (
