@@ -1,2 +1,17 @@
-def keys() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def keys(folder: Annotated[Path, typer.Argument(help="A new folder.", show_default=False)]) -> None:
+    """Make the token and stream keys that any address beyond loopback needs."""
+    from beamtrack_collector.stream.keys import make_keys
+
+    make_keys(folder)
+    typer.echo(
+        f"Wrote keys to {folder}. Pass --keys {folder} to collect, replay and serve.\n"
+        "  collect, replay  need publisher.key_secret and subscriber.key\n"
+        "  serve            needs subscriber.key_secret, publisher.key and token\n"
+        "  robots           need only token"
+    )

@@ -1,10 +1,12 @@
 """The receiving end of the stream."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +28,7 @@ log = logging.getLogger("beamtrack")
 QUEUED_MESSAGES = 128
 MAX_DRAINED = 1024
 """From one publisher at a time, so that a flood cannot starve the others."""
+RETRY_SECONDS = 1.0
 REFUSALS = (
     zmq.EVENT_HANDSHAKE_FAILED_AUTH
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -40,9 +43,15 @@ class _Link:
     address: str
     socket: "zmq.Socket[bytes]"
     monitor: "zmq.Socket[bytes]"
-    state: str = "waiting"
-    dropped: bool = False
-    last: tuple[str, int] = field(default=("", 0))
+    connected: bool = False
+    refused_at: float = -inf
+    retry_at: float = inf
+    last: tuple[str, int] = ("", 0)
+
+    @property
+    def state(self) -> str:
+        refused = time.monotonic() - self.refused_at < 3 * RETRY_SECONDS
+        return "connected" if self.connected else "refused" if refused else "waiting"
 
 
 class Subscriber:
@@ -77,9 +86,9 @@ class Subscriber:
         for link in self._links:
             if link.socket in ready:
                 yield from self._read(link, limit)
-            elif link.dropped and link.monitor not in ready:
+            elif time.monotonic() >= link.retry_at and link.monitor not in ready:
                 # After a failed handshake or an oversized frame, ZeroMQ gives up for good.
-                link.dropped = False
+                link.retry_at = inf
                 link.socket.disconnect(link.address)
                 link.socket.connect(link.address)
             if link.monitor in ready:
@@ -127,13 +136,14 @@ class Subscriber:
     def _follow(self, link: _Link) -> None:
         event = recv_monitor_message(link.monitor)["event"]
         if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-            link.state, link.dropped = "connected", False
+            link.connected, link.retry_at, link.refused_at = True, inf, -inf
             log.info("Connected to the stream at %s", link.address)
         elif event == zmq.EVENT_DISCONNECTED:
-            link.dropped = True
-            if link.state == "connected":
-                link.state = "waiting"
+            link.retry_at = time.monotonic() + RETRY_SECONDS
+            if link.connected:
+                link.connected = False
                 log.info("The stream at %s has stopped; waiting for it", link.address)
-        elif link.state != "refused":
-            link.state = "refused"
-            log.warning("%s refused the handshake; give both ends the same --keys", link.address)
+        else:
+            if link.state != "refused":
+                log.warning("%s refused the handshake; give both the same --keys", link.address)
+            link.refused_at = time.monotonic()
