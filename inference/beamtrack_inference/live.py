@@ -4,16 +4,20 @@ Each arrival makes a `Job`, `solve` turns jobs into `Fix`es, and the position at
 from the fix with the latest arrival not after T.
 """
 
+from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from math import cos, isfinite, isnan, pi, sin
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from beamtrack_collector.records import BREAK_SECONDS, Floats, Names, Poses, wrap_angle
+from beamtrack_collector.records import BREAK_SECONDS, Floats, Names, Poses
 from beamtrack_inference.estimator import Estimates, Window
 from beamtrack_inference.model import Model
 from beamtrack_inference.observations import Observations
+from beamtrack_inference.service.answers import Status
 
 WARM_UP_SWEEPS = 3
 COASTING_AFTER = 2.0
@@ -24,6 +28,26 @@ ODOMETRY_SLIP = 0.03
 """Of the distance driven."""
 ODOMETRY_DRIFT = 0.002
 """Metres per root second, also at rest."""
+SAME_TIME = 1e-6
+WIDTH = 10
+"""A forecast's table has the first ten columns of `Row`."""
+
+
+class Row(NamedTuple):
+    """One estimate. `xx`, `xy` and `yy` are its covariance; an unknown heading is NaN."""
+
+    time: float
+    x: float
+    y: float
+    yaw: float
+    vx: float
+    vy: float
+    xx: float
+    xy: float
+    yy: float
+    yaw_variance: float
+    age: float
+    status: Status
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,6 +61,19 @@ class Track:
     """(n,) Seconds from the nearest sweep that the estimate could use."""
 
     @classmethod
+    def of_rows(cls, rows: Sequence[Row]) -> Self:
+        table = np.array([row[:-1] for row in rows], dtype=np.float64).reshape(-1, WIDTH + 1)
+        covariance = table[:, [6, 7, 7, 8]].reshape(-1, 2, 2)
+        estimates = Estimates(
+            table[:, 0], table[:, 1:3], table[:, 3], table[:, 4:6], covariance, table[:, 9]
+        )
+        return cls(estimates, np.array([row.status for row in rows], dtype=object), table[:, 10])
+
+    def rows(self) -> list[Row]:
+        columns = zip(_table(self.estimates).tolist(), self.age.tolist(), self.status, strict=True)
+        return [Row._make([*numbers, age, status]) for numbers, age, status in columns]
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         return cls(
             Estimates.concatenate([part.estimates for part in parts]),
@@ -45,82 +82,122 @@ class Track:
         )
 
 
-def status_at(age: Floats, fresh: str) -> Names:
-    """The status of estimates that were `fresh` at the time of their sweep."""
-    stale = "coasting" if fresh == "tracking" else fresh
-    names = np.array([fresh, stale, "lost"], dtype=object)
-    return names[np.searchsorted([COASTING_AFTER, LOST_AFTER], age)]
+def _table(estimates: Estimates) -> Floats:
+    table = np.empty((len(estimates), WIDTH))
+    table[:, 0], table[:, 1:3], table[:, 3] = estimates.time, estimates.xy, estimates.yaw
+    table[:, 4:6], table[:, 6:8] = estimates.velocity, estimates.covariance[:, 0]
+    table[:, 8], table[:, 9] = estimates.covariance[:, 1, 1], estimates.yaw_variance
+    return table
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Fix:
-    """One forecast, calibrated, with its status."""
+def _wrap(angle: float) -> float:
+    return (angle + pi) % (2 * pi) - pi
+
+
+def status_at(age: float, fresh: Status) -> Status:
+    """The status of an estimate that was `fresh` at the time of its sweep."""
+    if age > LOST_AFTER:
+        return "lost"
+    return "coasting" if age > COASTING_AFTER and fresh == "tracking" else fresh
+
+
+class Fix(NamedTuple):
+    """One forecast, calibrated, with its status.
+
+    It is read one time at once, for which plain floats are ten times as quick as numpy.
+    """
 
     arrival: float
     newest: float
     """The time of the newest sweep."""
-    estimates: Estimates
-    status: str
-    speed: float
-    uses_odometry: bool
+    table: "array[float]"
+    """The forecast's rows, one after another."""
+    status: Status
+    model: Model
     state: Any
 
     def at(self, times: Floats, odometry: Poses) -> Track:
-        """The estimates at `times`. Each uses only the odometry up to its own time."""
-        estimates = self._forecast(times)
-        if self.uses_odometry and len(odometry):
-            self._follow(odometry, estimates)
-        age = times - self.newest
-        return Track(estimates, status_at(age, self.status), age)
+        return Track.of_rows([self.row(time, odometry) for time in times.tolist()])
 
-    def _forecast(self, times: Floats) -> Estimates:
-        known = self.estimates
-        place = np.interp(times, known.time, np.arange(len(known)))
-        before = place.astype(np.int64)
-        after, share = np.minimum(before + 1, len(known) - 1), place - before
+    def row(self, time: float, odometry: Poses) -> Row:
+        """The estimate at `time`, using only the odometry up to then."""
+        driven = len(odometry) and self.model.estimator.uses_odometry
+        numbers = (driven and self._follow(odometry, time)) or self._forecast(time)
+        age = time - self.newest
+        return Row._make([*numbers, age, status_at(age, self.status)])
 
-        def blend(column: Floats) -> Floats:
-            return np.asarray((column[before].T * (1 - share) + column[after].T * share).T)
+    def is_finite(self) -> bool:
+        """In all but the heading, which may be unknown."""
+        return isfinite(sum(sum(self.table[column::WIDTH]) for column in (0, 1, 2, 4, 5, 6, 7, 8)))
 
-        beyond = np.maximum(times - known.time[-1], 0)
-        turn = wrap_angle(known.yaw[after] - known.yaw[before])
-        return Estimates(
-            times,
-            blend(known.xy),
-            wrap_angle(known.yaw[before] + share * turn),
-            blend(known.velocity) * (beyond == 0)[:, None],
-            blend(known.covariance) + ((self.speed * beyond) ** 2 / 2)[:, None, None] * np.eye(2),
-            blend(known.yaw_variance),
-        )
+    def until(self, end: float) -> "Fix":
+        """The same up to `end`, without the state and the rows that nothing can read any more."""
+        times = self.table[::WIDTH]
+        first = max(bisect_right(times, min(self.newest, self.arrival)) - 1, 0)
+        last = bisect_left(times, max(end, self.newest)) + 1
+        return self._replace(table=self.table[first * WIDTH : last * WIDTH], state=None)
 
-    def _follow(self, odometry: Poses, estimates: Estimates) -> None:
-        """Dead-reckon from the pose at the newest sweep, in place, where odometry reaches."""
-        times = estimates.time
-        odometry = odometry.between(self.newest - 2 * ODOMETRY_GAP, times[-1] + 1e-6)
-        moment = np.array([self.newest])
-        start, origin = self._forecast(moment), odometry.at(moment, ODOMETRY_GAP)
-        turn = start.yaw[0] - origin.yaw[0]
-        if np.isnan(turn):
-            return
-        latest = np.searchsorted(odometry.time, times + 1e-6) - 1
-        since = times - odometry.time[latest]
-        rows = (latest > 0) & (odometry.time[latest] >= self.newest) & (since <= ODOMETRY_GAP)
-        now, then = odometry[latest[rows]], odometry[latest[rows] - 1]
-        to_map = np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]])
-        velocity = (now.xy - then.xy) @ to_map / (now.time - then.time)[:, None]
-        moved = (now.xy - origin.xy) @ to_map + velocity * since[rows, None]
-        across = moved[:, ::-1] * (-1, 1)
-        noise = ODOMETRY_SLIP**2 * (moved**2).sum(axis=1)
-        noise += ODOMETRY_DRIFT**2 * (times[rows] - self.newest)
-        estimates.xy[rows] = start.xy + moved
-        estimates.yaw[rows] = wrap_angle(now.yaw + turn)
-        estimates.velocity[rows] = velocity
-        estimates.yaw_variance[rows] = start.yaw_variance
-        estimates.covariance[rows] = (
-            start.covariance
-            + start.yaw_variance * across[:, :, None] * across[:, None, :]
-            + noise[:, None, None] * np.eye(2)
-        )
+    def _forecast(self, time: float) -> list[float]:
+        table = self.table
+        after = bisect_right(table[::WIDTH], time) * WIDTH
+        if 0 < after < len(table):
+            early, late = table[after - WIDTH : after], table[after : after + WIDTH]
+            share = (time - early[0]) / (late[0] - early[0])
+            late[3] = early[3] + _wrap(late[3] - early[3])
+            row = [a + share * (b - a) for a, b in zip(early, late, strict=True)]
+        else:
+            row = table[-WIDTH:].tolist() if after else table[:WIDTH].tolist()
+            if (beyond := time - row[0]) > 0:
+                spread = (self.model.card.speed * beyond) ** 2 / 2
+                row[4:9] = 0.0, 0.0, row[6] + spread, row[7], row[8] + spread
+        row[0], row[3] = time, _wrap(row[3])
+        return row
+
+    def _follow(self, odometry: Poses, time: float) -> list[float] | None:
+        """Dead-reckon from the pose at the newest sweep, if odometry reaches from there."""
+        stamps = odometry.time
+        latest = int(stamps.searchsorted(time + SAME_TIME)) - 1
+        before = int(stamps.searchsorted(self.newest + SAME_TIME, "right")) - 1
+        if latest < max(before, 1) or before < 0:
+            return None
+
+        def pose(row: int) -> tuple[float, float, float, float]:
+            xy = odometry.xy
+            return stamps.item(row), xy.item(row, 0), xy.item(row, 1), odometry.yaw.item(row)
+
+        now, then = pose(latest), pose(latest - 1)
+        since, step = time - now[0], now[0] - then[0]
+        if since > ODOMETRY_GAP:
+            return None
+        # Odometry lags: the sweep may be newer than the latest pose, which then is carried on.
+        early, late = (pose(before), pose(before + 1)) if before < latest else (then, now)
+        if late[0] - early[0] > ODOMETRY_GAP:
+            return None
+        share = (self.newest - early[0]) / (late[0] - early[0])
+        _, x, y, yaw, _, _, xx, xy, yy, yaw_variance = self._forecast(self.newest)
+        turn = yaw - early[3] - share * _wrap(late[3] - early[3])
+        if isnan(turn + now[3]):
+            return None
+        # Positions as complex numbers, so that turning into the map frame is a product.
+        to_map = complex(cos(turn), sin(turn))
+        start, end, last, previous = (complex(p[1], p[2]) for p in (early, late, now, then))
+        velocity = to_map * (last - previous) / step
+        moved = to_map * (last - start - share * (end - start)) + velocity * since
+        dx, dy = moved.real, moved.imag
+        noise = ODOMETRY_SLIP**2 * abs(moved) ** 2 + ODOMETRY_DRIFT**2 * abs(time - self.newest)
+        spin = _wrap(now[3] - then[3]) / step if step <= ODOMETRY_GAP else 0.0
+        return [
+            time,
+            x + dx,
+            y + dy,
+            _wrap(now[3] + turn + spin * since),
+            velocity.real,
+            velocity.imag,
+            xx + yaw_variance * dy * dy + noise,
+            xy - yaw_variance * dx * dy,
+            yy + yaw_variance * dx * dx + noise,
+            yaw_variance,
+        ]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -142,9 +219,11 @@ class Job:
         previous: Fix | None = None,
     ) -> Self:
         """`sweeps` holds one with this arrival, and may hold later ones: they are left out."""
-        arrived = sweeps[sweeps.arrival <= arrival]
+        arrived = sweeps if sweeps.arrival.max() <= arrival else sweeps[sweeps.arrival <= arrival]
         newest = float(arrived.time[-1])
-        continues = previous is not None and newest - previous.newest <= BREAK_SECONDS
+        continues = (
+            previous and previous.model is model and newest - previous.newest <= BREAK_SECONDS
+        )
         window = Window(
             arrived.between(newest - model.estimator.context, newest),
             odometry.between(newest - BREAK_SECONDS, arrival),
@@ -158,6 +237,7 @@ def solve(model: Model, jobs: Sequence[Job]) -> list[Fix]:
     fixes = []
     forecasts = model.estimator.forecast([job.window for job in jobs])
     for job, forecast in zip(jobs, forecasts, strict=True):
+        status: Status
         if model.familiarity.is_strange(job.recent):
             status = "lost"
         elif len(job.recent) < WARM_UP_SWEEPS or not forecast.sure:
@@ -166,18 +246,9 @@ def solve(model: Model, jobs: Sequence[Job]) -> list[Fix]:
             status = "tracking"
         odometry = job.window.odometry.time
         driven = len(odometry) > 0 and job.arrival - odometry[-1] <= ODOMETRY_GAP
-        covariance = forecast.estimates.covariance * model.calibration(
-            smooth=False, odometry=driven
-        )
-        fixes.append(
-            Fix(
-                arrival=job.arrival,
-                newest=float(job.recent.time[-1]),
-                estimates=replace(forecast.estimates, covariance=covariance),
-                status=status,
-                speed=model.card.speed,
-                uses_odometry=model.estimator.uses_odometry,
-                state=forecast.state,
-            )
-        )
+        table = _table(forecast.estimates)
+        table[:, 6:9] *= model.calibration(smooth=False, odometry=driven)
+        newest = float(job.recent.time[-1])
+        packed = array("d", table.tobytes())
+        fixes.append(Fix(job.arrival, newest, packed, status, model, forecast.state))
     return fixes

@@ -62,7 +62,7 @@ def _live(
     rows: list[Row] = []
     done = 0
     for index, fix in _fixes(model, sweeps, odometry, arrivals, newest, np.diff(edges) > 0):
-        rows += [fix.at(time, odometry) for time in spans[index].tolist()]
+        rows += [fix.row(time, odometry) for time in spans[index].tolist()]
         if len(rows) >= 4 * BATCH:
             yield Track.of_rows(rows)
             advance(ends[index] + 1 - done)

@@ -1,0 +1,103 @@
+"""The pages at / and /docs, and all that the dashboard draws in one answer."""
+
+from math import inf
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from fastapi import APIRouter, HTTPException, Response
+
+from beamtrack_inference.model import Model
+from beamtrack_inference.service.feed import Feed
+from beamtrack_inference.service.floor import Floor
+from beamtrack_inference.service.locator import History, Locator, UnknownStationError
+from beamtrack_inference.service.routes import answer
+
+PAGES = Path(__file__).with_name("pages")
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+TRUTH_SECONDS = 1.0
+"""An older reference pose is not shown as the truth."""
+MAX_DRAWN_SWEEPS = 2_000
+
+
+def dashboard_routes(feed: Feed, floor: Floor | None) -> APIRouter:
+    routes, locator = APIRouter(include_in_schema=False), feed.locator
+    pages = {path.name: path.read_bytes() for path in PAGES.iterdir() if path.suffix in MEDIA_TYPES}
+
+    @routes.get("/pages/{name}")
+    async def page(name: str) -> Response:
+        if name not in pages:
+            raise HTTPException(404)
+        return Response(pages[name], 200, PAGE_HEADERS, MEDIA_TYPES[Path(name).suffix])
+
+    @routes.get("/")
+    async def dashboard() -> Response:
+        return await page("dashboard.html")
+
+    @routes.get("/docs")
+    async def docs() -> Response:
+        return await page("docs.html")
+
+    @routes.get("/dashboard/floor.png")
+    async def floor_image() -> Response:
+        if floor is None:
+            raise HTTPException(404, "the service was started without --map")
+        return Response(floor.png, media_type="image/png")
+
+    @routes.get("/dashboard/state")
+    async def state(
+        station: str = "", sweeps_after: float = -inf, truth_after: float = -inf
+    ) -> Response:
+        """`station` is the one shown in detail."""
+        model, chosen = locator.model, locator.histories.get(station)
+        return answer(
+            {
+                "now": locator.now(),
+                "origin": feed.origin,
+                "model": _describe(model),
+                "sectors": model.inputs.sectors,
+                "channels": model.inputs.channels,
+                "floor": floor and {"origin": floor.origin, "size": floor.size},
+                "streams": feed.subscriber.states,
+                "notices": feed.notices(),
+                "routers": feed.routers(),
+                "stations": _stations(locator),
+                "detail": chosen and _detail(chosen, sweeps_after, truth_after),
+            }
+        )
+
+    return routes
+
+
+def _stations(locator: Locator) -> list[dict[str, Any]]:
+    found, histories = [], locator.histories
+    for station in locator.stations():
+        try:
+            position, reference = locator.position(station.id), histories[station.id].reference
+        except (UnknownStationError, KeyError):  # it expired a moment ago
+            continue
+        truth = reference.between(position.time - TRUTH_SECONDS, inf)[-1:].rows().tolist()
+        found.append(vars(position) | {"rate": station.rate, "truth": truth[0] if truth else None})
+    return found
+
+
+def _describe(model: Model) -> dict[str, Any]:
+    """`routers` are those whose place the model has found."""
+    found = model.card.findings.get("routers", {})
+    routers = {name: (place["x"], place["y"]) for name, place in found.items()}
+    return {"id": model.id, "map": model.card.map, "bounds": model.card.bounds, "routers": routers}
+
+
+def _detail(history: History, sweeps_after: float, truth_after: float) -> dict[str, Any]:
+    reference, sweeps = history.reference, history.sweeps
+    detail: dict[str, Any] = {"truth": reference[reference.time > truth_after].rows(), "sweeps": []}
+    if sweeps is not None:
+        sweeps = sweeps[sweeps.arrival > sweeps_after][-MAX_DRAWN_SWEEPS:]
+        columns = [sweeps.arrival, sweeps.time, sweeps.channel, sweeps.snr]
+        detail["sweeps"] = np.ascontiguousarray(np.column_stack(columns))
+    return detail

@@ -1,0 +1,188 @@
+"""The thread that reads the stream and runs the model, so that a request is only a look-up."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from math import inf
+
+from beamtrack_collector.records import BREAK_SECONDS
+from beamtrack_collector.stream.messages import (
+    MAX_ROUTERS,
+    HealthMessage,
+    MalformedMessageError,
+    Message,
+    PosesMessage,
+    RouterHealth,
+    Timed,
+    WindowMessage,
+)
+from beamtrack_collector.stream.subscriber import Subscriber
+from beamtrack_inference.model import Model
+from beamtrack_inference.service.answers import Origin
+from beamtrack_inference.service.clock import StreamClock, Verdict
+from beamtrack_inference.service.locator import MAX_STATIONS, Locator
+
+log = logging.getLogger("beamtrack")
+
+IDLE_SECONDS = 0.1
+STUCK_SECONDS = 10.0
+NOTICE_SECONDS = 60.0
+"""A notice is shown this long, and logged no more often."""
+REPORT_SECONDS = 10.0
+"""Router health older than this is from a collector that has stopped."""
+MAX_RUNS = 16
+"""Of publishers that feed one station."""
+
+
+class Feed:
+    """Turns stream messages into positions. An `origin` of None takes the first window's."""
+
+    def __init__(self, model: Model, subscriber: Subscriber, origin: Origin | None = None) -> None:
+        self.subscriber, self.origin, self.clock = subscriber, origin, StreamClock()
+        self.locator = Locator(model, origin or "live", self.clock.now)
+        self.ignored: Counter[str] = Counter(other_origin=0, out_of_step=0, malformed=0)
+        self.on_update: Callable[[list[str], float], None] = lambda *_: None
+        """Is told which stations moved, and how many seconds the model took."""
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="feed", daemon=True)
+        self._stepped = self._expired = time.monotonic()
+        self._routers: dict[str, tuple[float, RouterHealth]] = {}
+        self._notices: dict[str, tuple[float, str]] = {}
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._thread.join()
+
+    @property
+    def running(self) -> bool:
+        return self._thread.is_alive() and time.monotonic() - self._stepped < STUCK_SECONDS
+
+    def routers(self) -> list[RouterHealth]:
+        now = time.monotonic()
+        return [
+            router
+            if now - at < REPORT_SECONDS
+            else RouterHealth(
+                name, "no report", 0.0, now - at + (router.age or 0), 0.0, router.lost_frames
+            )
+            for name, (at, router) in sorted(self._routers.items())
+        ]
+
+    def notices(self) -> list[str]:
+        """What went wrong lately, for the operator."""
+        oldest = time.monotonic() - NOTICE_SECONDS
+        return [text for at, text in list(self._notices.values()) if at > oldest]
+
+    def notice(self, topic: str, text: str) -> None:
+        if time.monotonic() - self._notices.get(topic, (-inf, ""))[0] > NOTICE_SECONDS:
+            self._notices[topic] = (time.monotonic(), text)
+            log.warning("%s", text)
+
+    def reset(self, station: str) -> None:
+        with self._lock:
+            self.locator.reset(station)
+
+    def swap(self, model: Model) -> None:
+        with self._lock:
+            self.locator.swap(model)
+
+    def step(self, seconds: float = IDLE_SECONDS) -> None:
+        """Take in all that is queued, then run the model once for it."""
+        for message in self.subscriber.drain(seconds):
+            with self._lock:
+                self.take(message)
+        with self._lock:
+            began = time.monotonic()
+            # Live, only the present matters. A replay must give what `predict` gives.
+            moved = self.locator.update(every_arrival=self.origin == "replay")
+            self._stepped = time.monotonic()
+            if self._stepped - self._expired > 1:
+                self._expired = self._stepped
+                self.locator.expire()
+        if moved:
+            self.on_update(moved, self._stepped - began)
+
+    def take(self, message: Message) -> None:
+        try:
+            if self.origin not in (None, message.origin):
+                self._ignore(
+                    "other_origin",
+                    f"Ignoring a {message.origin} stream: this service serves {self.origin} "
+                    "positions. Start another service for it",
+                )
+            elif isinstance(message, HealthMessage):
+                self._take_health(message)
+            elif isinstance(message, WindowMessage):
+                self._take_window(message)
+            elif isinstance(message, PosesMessage):
+                self._take_poses(message)
+            else:
+                self._in_step(message)
+        except MalformedMessageError as error:
+            self._ignore("malformed", f"Ignoring a malformed stream message: {error}")
+
+    def _run(self) -> None:
+        while not self._stop.is_set():
+            self.step()
+
+    def _ignore(self, reason: str, text: str) -> None:
+        self.ignored[reason] += 1
+        self.notice(reason, text)
+
+    def _in_step(self, message: Timed) -> bool:
+        verdict = self.clock.follow(message)
+        if verdict is Verdict.NEW_TIME:
+            self.locator.histories = {}
+        elif verdict is Verdict.OUT_OF_STEP:
+            self._ignore(
+                "out_of_step",
+                f"Ignoring messages dated {message.now - self.clock.now():+.1f} s from now: they "
+                "were held up, or two publishers' clocks disagree",
+            )
+        return verdict is not Verdict.OUT_OF_STEP
+
+    def _take_window(self, window: WindowMessage) -> None:
+        known = self.locator.histories.get(window.station)
+        follows = known is not None and known.cursors.get(window.run) == window.previous
+        sweeps = window.sweeps(only_fresh=follows)
+        if self.origin is None:
+            self.origin = self.locator.origin = window.origin
+            log.info("Serving %s positions", window.origin)
+        if not self._in_step(window):
+            return
+        history = self.locator.admit(window.station)
+        if history is None:
+            self.notice("full", f"Ignoring stations beyond the first {MAX_STATIONS}")
+            return
+        if len(history.cursors) > MAX_RUNS:
+            history.cursors.clear()
+        history.cursors[window.run] = window.number
+        if not self.locator.merge(history, sweeps):
+            routers = sorted({router for router, _ in self.locator.model.inputs.channels})
+            self.notice(
+                "unusable",
+                f"Ignoring sweeps of {window.station!r} at {sweeps.router[-1]!r}: the model knows "
+                f"other routers, directions or sectors (routers: {', '.join(routers)})",
+            )
+
+    def _take_poses(self, message: PosesMessage) -> None:
+        poses = message.poses()
+        if self._in_step(message):
+            add = (
+                self.locator.add_reference if message.kind == "poses" else self.locator.add_odometry
+            )
+            add(message.station, poses)
+
+    def _take_health(self, message: HealthMessage) -> None:
+        now = time.monotonic()
+        kept = {
+            n: entry for n, entry in self._routers.items() if now - entry[0] < 10 * BREAK_SECONDS
+        }
+        fresh = {router.router: (now, router) for router in message.routers}
+        self._routers = (kept if len(kept) < MAX_ROUTERS else {}) | fresh

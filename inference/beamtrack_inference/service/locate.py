@@ -1,0 +1,60 @@
+"""A trajectory for the sweeps in one request, as `predict` would write it."""
+
+import numpy as np
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.records import UNKNOWN_DIRECTION, Sweeps
+from beamtrack_inference.live import Job, solve
+from beamtrack_inference.model import Model
+from beamtrack_inference.service.answers import Estimate
+from beamtrack_inference.service.bodies import (
+    MAX_SPAN_SECONDS,
+    Located,
+    LocateRequest,
+    Sweep,
+    as_poses,
+)
+from beamtrack_inference.service.locator import estimate_fields
+from beamtrack_inference.tracks import track
+
+
+def locate(model: Model, request: LocateRequest) -> Located:
+    sweeps = model.inputs.observe(_as_sweeps(model, request.sweeps))
+    if not len(sweeps):
+        routers = ", ".join(dict.fromkeys(router for router, _ in model.inputs.channels))
+        raise BeamtrackError(
+            f"sweeps: none has a router, direction and sector that the model knows; its routers "
+            f"are {routers} and its sectors {model.inputs.sectors[0]} to {model.inputs.sectors[-1]}"
+        )
+    last = float(sweeps.time[-1])
+    if last - sweeps.time[0] > MAX_SPAN_SECONDS:
+        raise BeamtrackError(
+            f"sweeps: span more than {MAX_SPAN_SECONDS:g} s; is each `time` in seconds?"
+        )
+    odometry = as_poses(request.odometry)
+    pieces = track(model, sweeps, odometry, smooth=request.smooth)
+    rows = [row for piece in pieces for row in piece.rows()]
+    rows = rows or [solve(model, [Job.at(last, model, sweeps, odometry)])[0].row(last, odometry)]
+    estimates = [Estimate(*estimate_fields(row)) for row in rows]
+    return Located(estimates, model.card.frame, model.id, len(request.sweeps) - len(sweeps))
+
+
+def _as_sweeps(model: Model, sweeps: list[Sweep]) -> Sweeps:
+    routers = {router for router, _ in model.inputs.channels}
+    only = min(routers) if len(routers) == 1 else ""
+    columns = {sector: column for column, sector in enumerate(model.inputs.sectors)}
+    snr = np.full((len(sweeps), len(columns)), np.nan)
+    for row, sweep in enumerate(sweeps):
+        if sweep.router is None and not only:
+            raise BeamtrackError(f"sweeps.{row}.router: name one of {', '.join(sorted(routers))}")
+        for sector, value in sweep.snr.items():
+            if (column := columns.get(int(sector.removeprefix("s")))) is not None:
+                snr[row, column] = value
+    return Sweeps.build(
+        [sweep.time for sweep in sweeps],
+        model.inputs.sectors,
+        snr,
+        router=[only if sweep.router is None else sweep.router for sweep in sweeps],
+        station="",
+        direction=[UNKNOWN_DIRECTION if s.direction is None else s.direction for s in sweeps],
+    )

@@ -1,0 +1,188 @@
+// The floor: map, grid, routers, trails, ellipses and the truth.
+
+import { INK, SECONDS, ellipse, label, roundUp, short, stroke, surface } from "./drawing.js";
+
+const MARGIN = 34;
+const TRAIL_PIECES = 12;
+
+export class Floor {
+  /** `view` is null while the whole floor is fitted, and { x, y, scale } once the user moves it. */
+  constructor(canvas, onChoose) {
+    Object.assign(this, { canvas, view: null, shown: null, extent: null, map: null, markers: [] });
+    canvas.addEventListener("wheel", (event) => this.zoom(event), { passive: false });
+    canvas.addEventListener("pointermove", ({ buttons, movementX, movementY }) => {
+      if (!buttons || !this.shown) return;
+      const { x, y, scale } = this.shown;
+      this.shown = this.view = { x: x - movementX / scale, y: y + movementY / scale, scale };
+    });
+    canvas.addEventListener("click", ({ offsetX, offsetY }) => {
+      const hit = this.markers.find(([x, y]) => Math.hypot(x - offsetX, y - offsetY) < 16);
+      if (hit) onChoose(hit[2]);
+    });
+  }
+
+  fit() {
+    this.view = this.extent = null;
+  }
+
+  zoom(event) {
+    event.preventDefault();
+    if (!this.shown) return;
+    const { x, y, scale: old } = this.shown;
+    const scale = Math.min(Math.max(old * Math.exp(-event.deltaY / 500), 0.01), 5000);
+    const [right, down] = [event.offsetX - this.canvas.clientWidth / 2, event.offsetY - this.canvas.clientHeight / 2];
+    const shift = 1 / old - 1 / scale;
+    this.shown = this.view = { x: x + right * shift, y: y - down * shift, scale };
+  }
+
+  /** Recolour a ROS map for a dark page: walls light, free space faint, the unknown clear. */
+  setMap(bitmap, { origin: [x, y, yaw], size: [width, height] }) {
+    const image = new OffscreenCanvas(bitmap.width, bitmap.height);
+    const pen = image.getContext("2d");
+    pen.drawImage(bitmap, 0, 0);
+    const pixels = pen.getImageData(0, 0, image.width, image.height);
+    let [left, top, right, bottom] = [1, 1, 0, 0];
+    for (let at = 0; at < pixels.data.length; at += 4) {
+      const grey = pixels.data[at];
+      const known = Math.abs(grey - 205) > 2;
+      pixels.data.set([139, 156, 184, known ? 14 + (255 - grey) * 0.8 : 0], at);
+      if (!known) continue;
+      const [u, v] = [((at / 4) % image.width) / image.width, Math.floor(at / 4 / image.width) / image.height];
+      [left, top, right, bottom] = [Math.min(left, u), Math.min(top, v), Math.max(right, u), Math.max(bottom, v)];
+    }
+    pen.putImageData(pixels, 0, 0);
+    const corners = [left, right].flatMap((u) => [top, bottom].map((v) => {
+      const [along, up] = [u * width, (1 - v) * height];
+      return [x + along * Math.cos(yaw) - up * Math.sin(yaw), y + along * Math.sin(yaw) + up * Math.cos(yaw)];
+    }));
+    this.map = { image, x, y, yaw, width, height, corners };
+  }
+
+  /** The extent only grows, so that the picture does not breathe as stations move. */
+  fitted(state, width, height) {
+    const bounds = state.model.bounds;
+    const points = [
+      ...(this.map?.corners ?? []),
+      ...(bounds ? [bounds.slice(0, 2), bounds.slice(2)] : []),
+      ...Object.values(state.model.routers),
+      ...state.stations.filter(({ status }) => status !== "lost").map(({ x, y }) => [x, y]),
+      ...(this.extent ?? []),
+    ];
+    if (!points.length) return { x: 0, y: 0, scale: 60 };
+    this.extent = [Math.min, Math.max].map((most) => [0, 1].map((axis) => most(...points.map((p) => p[axis]))));
+    const [[left, bottom], [right, top]] = this.extent;
+    const room = (pixels, metres) => Math.max(pixels - 2 * MARGIN, 10) / Math.max(metres * 1.06, 2);
+    const scale = Math.min(room(width, right - left), room(height, top - bottom));
+    return { x: (left + right) / 2, y: (bottom + top) / 2, scale };
+  }
+
+  draw(state, tracks, chosen, truth) {
+    const [pen, width, height] = surface(this.canvas);
+    const { x, y, scale } = (this.shown = this.view ?? this.fitted(state, width, height));
+    const place = (east, north) => [width / 2 + (east - x) * scale, height / 2 - (north - y) * scale];
+    this.drawGrid(pen, place, width, height);
+    if (this.map) this.drawMap(pen, place, scale);
+    for (const [name, xy] of Object.entries(state.model.routers)) drawRouter(pen, name, place(...xy));
+    const ordered = state.stations.toSorted((a, b) => (a.station === chosen) - (b.station === chosen));
+    for (const { station } of ordered) drawTrail(pen, place, tracks.get(station), station === chosen, state.now);
+    pen.globalAlpha = 0.75;
+    stroke(pen, truth.map(([, east, north]) => place(east, north)), INK.text, 1.25, [3, 5]);
+    pen.globalAlpha = 1;
+    for (const position of ordered) {
+      const named = ordered.length <= 12 || position.station === chosen;
+      drawStation(pen, place, scale, position, tracks.get(position.station).colour, named);
+    }
+    this.markers = ordered.map((position) => [...place(position.x, position.y), position.station]).reverse();
+  }
+
+  drawGrid(pen, place, width, height) {
+    const { x, y, scale } = this.shown;
+    const step = roundUp(55 / scale);
+    const lines = (centre, pixels) => {
+      const first = Math.ceil((centre - pixels / 2 / scale) / step);
+      return Array.from({ length: pixels / scale / step + 1 }, (_, index) => (first + index) * step);
+    };
+    for (const east of lines(x, width)) {
+      const [across] = place(east, 0);
+      stroke(pen, [[across, 0], [across, height - 22]], "#1a2230");
+      if (across > 44 && across < width - 20) label(pen, `${short(east)} m`, across, height - 12, INK.quiet, "center");
+    }
+    for (const north of lines(y, height)) {
+      const [, down] = place(0, north);
+      stroke(pen, [[38, down], [width, down]], "#1a2230");
+      if (down > 10 && down < height - 26) label(pen, `${short(north)} m`, 8, down);
+    }
+  }
+
+  drawMap(pen, place, scale) {
+    const { image, x, y, yaw, width, height } = this.map;
+    pen.save();
+    pen.translate(...place(x, y));
+    pen.rotate(-yaw);
+    pen.imageSmoothingEnabled = width * scale < image.width;
+    pen.drawImage(image, 0, -height * scale, width * scale, height * scale);
+    pen.restore();
+  }
+}
+
+function drawRouter(pen, name, [x, y]) {
+  for (const radius of [1.5, 6, 11]) {
+    pen.beginPath();
+    pen.arc(x, y + 4, radius, ...(radius < 2 ? [0, 7] : [-2.4, -0.74]));
+    Object.assign(pen, { strokeStyle: INK.text, lineWidth: 1.75 });
+    pen.stroke();
+  }
+  label(pen, name, x, y + 17, INK.text, "center");
+}
+
+/** In a few pieces, each fainter with age. Time spent lost leaves no trail. */
+function drawTrail(pen, place, { points, colour }, isChosen, now) {
+  const length = Math.ceil(points.length / TRAIL_PIECES);
+  for (let first = 0; first < points.length - 1; first += length) {
+    const piece = points.slice(first, first + length + 1).filter(({ status }) => status !== "lost");
+    if (!piece.length) continue;
+    pen.globalAlpha = Math.max(1 - (0.85 * (now - piece[0].time)) / SECONDS, 0) * (isChosen ? 1 : 0.6);
+    pen.lineCap = "butt";
+    stroke(pen, piece.map(({ x, y }) => place(x, y)), colour, isChosen ? 2.5 : 1.5);
+  }
+  Object.assign(pen, { globalAlpha: 1, lineCap: "round" });
+}
+
+function drawStation(pen, place, scale, position, ownColour, named) {
+  const { station, status, yaw, covariance, truth } = position;
+  const colour = status === "lost" ? INK.quiet : ownColour;
+  const [x, y] = place(position.x, position.y);
+  const { major, minor, angle } = ellipse(covariance);
+  pen.beginPath();
+  pen.ellipse(x, y, major * scale, minor * scale, -angle, 0, 2 * Math.PI);
+  Object.assign(pen, { fillStyle: `${colour}26`, strokeStyle: `${colour}b0`, lineWidth: 1 });
+  pen.setLineDash(status === "tracking" ? [] : [4, 4]);
+  if (status !== "lost") pen.fill();
+  pen.stroke();
+  pen.setLineDash([]);
+
+  pen.save();
+  pen.translate(x, y);
+  pen.rotate(-(yaw ?? 0));
+  pen.beginPath();
+  if (yaw === null) pen.arc(0, 0, 5.5, 0, 2 * Math.PI);
+  else for (const corner of [[10, 0], [-6, 7], [-3, 0], [-6, -7]]) pen.lineTo(...corner);
+  pen.closePath();
+  Object.assign(pen, { fillStyle: colour, strokeStyle: INK.page, lineWidth: 3 });
+  pen.stroke();
+  pen.fill();
+  pen.restore();
+
+  if (truth) {
+    const [across, down] = place(truth[1], truth[2]);
+    stroke(pen, [[across - 4, down], [across + 4, down]], INK.text, 1.5);
+    stroke(pen, [[across, down - 4], [across, down + 4]], INK.text, 1.5);
+  }
+  if (named) {
+    const text = status === "tracking" ? station : `${station} (${status.replace("_", " ")})`;
+    pen.font = "600 12px Inter, system-ui, sans-serif";
+    Object.assign(pen, { strokeStyle: INK.page, lineWidth: 4, textAlign: "left", textBaseline: "middle" });
+    pen.strokeText(text, x + 14, y - 16);
+    label(pen, text, x + 14, y - 16, colour);
+  }
+}

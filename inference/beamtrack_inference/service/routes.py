@@ -1,0 +1,132 @@
+"""The routes under /v1."""
+
+import asyncio
+from typing import Annotated, Any
+
+import orjson
+from fastapi import APIRouter, HTTPException, Query, Response, WebSocket
+from pydantic import Discriminator, Field, Tag
+from starlette.concurrency import run_in_threadpool
+
+from beamtrack_inference.service.answers import Origin, Position, Station
+from beamtrack_inference.service.bodies import (
+    MAX_POSES,
+    Located,
+    LocateRequest,
+    Pose,
+    Problem,
+    RosPose,
+    Trajectory,
+    as_poses,
+)
+from beamtrack_inference.service.feed import Feed
+from beamtrack_inference.service.locate import locate
+from beamtrack_inference.service.locator import FUTURE_SECONDS, PAST_SECONDS, OutOfRangeError
+from beamtrack_inference.service.push import Hub
+
+STATION = "/stations/{id:path}"
+"""A station's name may hold a slash."""
+MAX_ODOMETRY_LEAD = 0.5
+MAX_ODOMETRY_AGE = 30.0
+MAX_WAITING = 32
+PROBLEMS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": "Refused"}}
+
+At = Annotated[
+    float | None,
+    Query(
+        allow_inf_nan=False,
+        description=f"Unix time, from {PAST_SECONDS:g} s ago to {FUTURE_SECONDS:g} s ahead.",
+    ),
+]
+OnlyFor = Annotated[Origin | None, Query(description="Refuse with 409 if the service has another.")]
+OneOrMany = Annotated[
+    Annotated[Pose, Tag("pose")]
+    | Annotated[list[Pose], Field(min_length=1, max_length=MAX_POSES), Tag("poses")],
+    Discriminator(lambda body: "poses" if isinstance(body, list) else "pose"),
+]
+
+
+def answer(content: object, status: int = 200) -> Response:
+    """The answers are ours and need no second check, which FastAPI would otherwise make."""
+    body = orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
+    return Response(body, status, media_type="application/json")
+
+
+def reading_routes(feed: Feed, hub: Hub) -> APIRouter:
+    routes, locator = APIRouter(prefix="/v1", responses=PROBLEMS), feed.locator
+
+    @routes.get(STATION + "/position", response_model=Position)
+    async def position(id: str, at: At = None) -> Response:
+        """Where a station is now, or at `at`."""
+        return answer(locator.position(id, at))
+
+    @routes.get(STATION + "/pose", response_model=RosPose)
+    async def pose(id: str, at: At = None) -> Response:
+        """The position in the shape of geometry_msgs/PoseWithCovarianceStamped."""
+        found = locator.position(id, at)
+        return answer(RosPose(**found.as_ros(), status=found.status, origin=found.origin))
+
+    @routes.get(STATION + "/trajectory", response_model=Trajectory)
+    async def trajectory(
+        id: str,
+        past: Annotated[float, Query(ge=0, le=PAST_SECONDS, description="Seconds.")] = 10,
+        future: Annotated[float, Query(ge=0, le=FUTURE_SECONDS, description="Seconds.")] = 0,
+    ) -> Response:
+        """The recent past as it was answered live and, if asked, the predicted future."""
+        positions = locator.trajectory(id, past, future)
+        now = positions[0].server_time if positions else locator.now()
+        return answer(Trajectory(id, locator.origin, now, positions))
+
+    @routes.get("/stations", response_model=list[Station])
+    async def stations() -> Response:
+        """The stations heard lately."""
+        return answer(locator.stations())
+
+    @routes.websocket("/stream")
+    async def stream(socket: WebSocket) -> None:
+        await hub.serve(socket)
+
+    return routes
+
+
+def writing_routes(feed: Feed) -> APIRouter:
+    routes, locator = APIRouter(prefix="/v1", responses=PROBLEMS), feed.locator
+    turn, places = asyncio.Lock(), asyncio.Semaphore(MAX_WAITING)
+
+    def require_origin(origin: Origin | None) -> None:
+        if origin and feed.origin not in (None, origin):
+            raise HTTPException(409, f"origin: this service serves {feed.origin}, not {origin}")
+
+    @routes.post(STATION + "/odometry", response_model=Position)
+    async def odometry(id: str, body: OneOrMany, origin: OnlyFor = None) -> Response:
+        """Take one odometry pose or a list of them, and answer with the position now."""
+        require_origin(origin)
+        poses = as_poses(body if isinstance(body, list) else [body])
+        now = locator.position(id).server_time
+        for stamp in poses.time[[0, -1]]:
+            if not -MAX_ODOMETRY_AGE <= stamp - now <= MAX_ODOMETRY_LEAD:
+                raise OutOfRangeError(
+                    f"time: {stamp} is {stamp - now:+.1f} s from the service's {now:.3f}; "
+                    "correct stamps by `server_time`, as beamtrack.Client does"
+                )
+        locator.add_odometry(id, poses)
+        return answer(locator.position(id))
+
+    @routes.post(STATION + "/reset", response_model=Position)
+    async def reset(id: str, origin: OnlyFor = None) -> Response:
+        """Forget a station's sweeps, odometry and state, and start again."""
+        require_origin(origin)
+        await run_in_threadpool(feed.reset, id)
+        return answer(locator.position(id))
+
+    @routes.post("/locate", response_model=Located, name="locate")
+    async def locate_sweeps(body: LocateRequest) -> Response:
+        """A trajectory for the sweeps in the request. It keeps no state."""
+        if places.locked():
+            detail = f"sweeps: {MAX_WAITING} requests are waiting already; try again"
+            raise HTTPException(429, detail, {"Retry-After": "1"})
+        # One at a time, so that the live stations keep their share of the interpreter.
+        async with places, turn:
+            return answer(await run_in_threadpool(locate, locator.model, body))
+
+    return routes

@@ -1,0 +1,101 @@
+"""Put the service together and run it."""
+
+import gc
+import logging
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.stream.keys import REMEDY, is_loopback, read_token
+from beamtrack_collector.stream.subscriber import Subscriber
+from beamtrack_inference.service.answers import Origin
+from beamtrack_inference.service.app import create_app
+from beamtrack_inference.service.feed import Feed
+from beamtrack_inference.service.floor import read_floor
+from beamtrack_inference.service.swap import ModelWatcher, file_stamp, load_tried
+
+log = logging.getLogger("beamtrack")
+
+SWITCH_SECONDS = 0.001
+"""Python's default lets the model's thread keep a request waiting for 5 ms."""
+
+
+@dataclass(frozen=True)
+class Service:
+    """Bound to its port and ready to run."""
+
+    url: str
+    feed: Feed
+    server: uvicorn.Server
+    listener: socket.socket
+
+    def run(self) -> None:
+        self.server.run([self.listener])
+
+
+@contextmanager
+def open_service(
+    model: Path,
+    streams: Sequence[str],
+    *,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    origin: Origin | None = None,
+    keys: Path | None = None,
+    map_file: Path | None = None,
+) -> Iterator[Service]:
+    if keys is None and not is_loopback(host):
+        raise BeamtrackError(f"--host {host}: positions beyond loopback need a token; {REMEDY}")
+    token, floor = keys and read_token(keys), map_file and read_floor(map_file)
+    stamp, loaded = file_stamp(model), load_tried(model)
+    with ExitStack() as stack:
+        feed = Feed(loaded, stack.enter_context(Subscriber(streams, keys)), origin)
+        listener = stack.enter_context(_listen(host.strip("[]"), port))
+        watcher = ModelWatcher(model, stamp, feed)
+        watcher.start()
+        stack.callback(watcher.stop)
+        config = uvicorn.Config(
+            create_app(feed, token=token, floor=floor, swaps=watcher.counts),
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            lifespan="on",
+            ws_max_size=4096,
+            ws_per_message_deflate=False,
+            timeout_graceful_shutdown=2,
+        )
+        name = f"[{host.strip('[]')}]" if ":" in host else host
+        url = f"http://{name}:{listener.getsockname()[1]}"
+        yield Service(url, feed, uvicorn.Server(config), listener)
+
+
+def run_alone(service: Service) -> None:
+    """Run until a signal comes, in a process that does nothing else."""
+    logging.basicConfig(format="%(message)s")
+    log.setLevel(logging.INFO)
+    log.info("Serving %s at %s", service.feed.locator.model.id, service.url)
+    log.info("Waiting for sweeps from %s", ", ".join(service.feed.subscriber.states))
+    sys.setswitchinterval(SWITCH_SECONDS)
+    # A full collection would walk every imported module while positions wait.
+    gc.freeze()
+    service.run()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise BeamtrackError(
+            f"cannot listen on {host}:{port}: {cause}; choose another --port or --host"
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

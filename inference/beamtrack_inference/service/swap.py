@@ -1,0 +1,88 @@
+"""Swap in the model file whenever it changes. A bad one leaves the old model serving."""
+
+import logging
+import threading
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_inference.live import Job, solve
+from beamtrack_inference.model import Model, load_model
+from beamtrack_inference.observations import Observations
+from beamtrack_inference.service.feed import Feed
+from beamtrack_inference.tracks import NO_ODOMETRY
+
+log = logging.getLogger("beamtrack")
+
+CHECK_SECONDS = 0.5
+
+
+def load_tried(path: Path) -> Model:
+    """Load a model and run it once, which also spares the first real window the warm-up."""
+    model = load_model(path)
+    typical, moment = model.familiarity, np.zeros(1)
+    sweep = Observations(moment, moment, typical.channel[:1], typical.shapes[:1])
+    try:
+        works = solve(model, [Job.at(0.0, model, sweep, NO_ODOMETRY)])[0].is_finite()
+    except Exception as error:  # each runtime and its libraries fail in their own way
+        raise BeamtrackError(f"{path}: the model cannot be run ({error!r})") from error
+    if not works:
+        raise BeamtrackError(f"{path}: the model gives no finite position; train it again")
+    return model
+
+
+def file_stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class ModelWatcher:
+    """`stamp` is that of the file before the feed's model was read from it."""
+
+    def __init__(self, path: Path, stamp: object, feed: Feed) -> None:
+        self.counts: Counter[str] = Counter(swapped=0, refused=0)
+        self._path, self._feed = path, feed
+        self._loaded = self._seen = stamp
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="model-watcher", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self._stop.wait(CHECK_SECONDS):
+            before, self._seen = self._seen, file_stamp(self._path)
+            # A file that is still being copied has changed since the last look.
+            if self._seen == before != self._loaded:
+                self._loaded = self._seen
+                self._swap()
+
+    def _swap(self) -> None:
+        old = self._feed.locator.model
+        try:
+            new = load_tried(self._path)
+            maps = {old.card.map, new.card.map} - {None}
+            if new.card.frame != old.card.frame or len(maps) > 1:
+                raise BeamtrackError(
+                    f"{self._path}: is for another map or frame, so every position would jump; "
+                    "restart the service to use it"
+                )
+        except (BeamtrackError, OSError) as error:
+            self.counts["refused"] += 1
+            self._feed.notice(
+                f"model {self.counts['refused'] % 4}", f"Still serving {old.id}: {error}"
+            )
+        else:
+            if new.id != old.id:
+                self._feed.swap(new)
+                self.counts["swapped"] += 1
+                log.info("Now serving %s", new.id)
