@@ -57,7 +57,7 @@ def _checks(site: Site, router: Router, seconds: float) -> Iterator[Check]:
         except GarbledError as error:
             yield Check("dump", "failed", f"{error}; flash lede-ad7200, whose format is known")
         except LinkError as error:
-            yield Check("link", "failed", f"{error}; check the cable, or raise `timeout`")
+            yield Check("link", "failed", str(error))
 
 
 def _checks_inside(

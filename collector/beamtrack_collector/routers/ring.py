@@ -111,7 +111,7 @@ def advance(cursor: Cursor, read: Read) -> Step:
     before = finish(cursor, read.answered) if broken else Step(cursor)
     step = _assemble(before.cursor, fresh, span)
     # A wrong firmware's rows never share a source, so they show as sweeps of one frame.
-    if step.unusable or len(step.cursor.held) == 1 or any(len(s.snr) == 1 for s in step.sweeps):
+    if 2 * step.unusable > len(fresh) or any(len(sweep.snr) == 1 for sweep in step.sweeps):
         check_firmware(rows)
     anchor = rows if read.dump.frames is None else rows[-ANCHOR_ROWS:]
     moved = Cursor(read.boot, read.dump.frames, anchor, read.asked, *step.cursor[4:])

@@ -132,9 +132,14 @@ def _split_address(table: dict[str, Any]) -> dict[str, Any]:
     """An address as ssh takes it, `root@host:22`, under the keys address, user and port."""
     form = r"(?:ssh://)?(?:([\w.-]+)@)?(?:([\w.-]+)|\[([\w:.%]+)\])(?::(\d{1,5}))?/?"
     found = re.fullmatch(form, str(table["address"]).strip(), re.ASCII | re.IGNORECASE)
-    # The resolver would read "192.168.1" as 192.168.0.1, and 010 as 8.
-    if not found or (re.fullmatch(r"[\d.]+", found[2] or "") and not IPv4Address(found[2])):
+    if not found:
         raise ValueError("`address` must be a host name, an IPv4 address or an [IPv6] address")
+    # The resolver would read "192.168.1" as 192.168.0.1, and 010 as 8.
+    if re.fullmatch(r"[\d.]+", found[2] or ""):
+        try:
+            IPv4Address(found[2])
+        except ValueError as error:
+            raise ValueError(f"`address` is not an IPv4 address: {error}") from error
     parts = {"user": found[1], "port": found[4]}
     for key, value in parts.items():
         if value and str(table.get(key, value)) != value:

@@ -19,6 +19,7 @@ LOGIN_SECONDS = 15.0
 MAX_REPLY_BYTES = 1 << 18
 """Ten times a dump."""
 MAX_OUTPUT_BYTES = 16 << 20
+_CLOSED = "the connection closed; check the router's power and cable"
 
 # paramiko would print a traceback for each failure that it also raises.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -167,7 +168,7 @@ class Loop:
         try:
             self._channel.sendall(b"\n")
         except (paramiko.SSHException, OSError, EOFError) as error:
-            raise LinkError("the connection closed") from error
+            raise LinkError(_CLOSED) from error
 
     def reply(self) -> Reply:
         """Wait for the answer to `ask`."""
@@ -185,11 +186,14 @@ class Loop:
         try:
             more = self._channel.recv(MAX_REPLY_BYTES)
         except TimeoutError as error:
-            raise StallError(f"no answer in {self._channel.gettimeout():g} s") from error
+            seconds = self._channel.gettimeout()
+            raise StallError(
+                f"no answer in {seconds:g} s; check the router's power and cable"
+            ) from error
         except (paramiko.SSHException, OSError, EOFError):
             more = b""
         if not more:
-            raise LinkError("the connection closed")
+            raise LinkError(_CLOSED)
         text = self._received = self._received + more
         if end := END_MARK.search(text, max(0, len(text) - 80)):
             self._received = b""
