@@ -1,0 +1,160 @@
+"""Put an image on a router for a trial, and keep it only if the radio then measures."""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.firmware import scripts
+from beamtrack_collector.firmware.image import Image, read_image, require_intact
+from beamtrack_collector.firmware.patch import Patch, patch_of
+from beamtrack_collector.routers import ring
+from beamtrack_collector.routers.dumps import NO_DRIVER, FirmwareError, GarbledError
+from beamtrack_collector.routers.poller import Clock, Traffic, read_ring
+from beamtrack_collector.routers.scripts import FIRMWARE, POLL
+from beamtrack_collector.routers.site import Router, load_site
+from beamtrack_collector.routers.ssh import Connection, LinkError
+
+POLL_SECONDS = 0.1
+RETRY_SECONDS = 0.5
+SETTLE_SECONDS = 30.0
+"""Allowed after the trial, for the router to restart its radio and clear up."""
+GOOD_READS = 3
+"""A trial passes once this many reads have each brought a plausible sweep."""
+FEWEST_SECTORS = 4
+NO_SWEEPS = "no plausible sweeps came; associate a station, and set `traffic` in the site file"
+
+
+def read_installable(path: Path, *, untried: bool) -> Image:
+    image = read_image(path)
+    require_intact(path, image)
+    patch = patch_of(image)
+    if patch is Patch.NONE:
+        raise BeamtrackError(f"{path}: is not patched; run `beamtrack firmware patch` on it first")
+    if patch is Patch.UNKNOWN:
+        raise BeamtrackError(
+            f"{path}: version {image.version} is not a patched 5.2.0.18, which the driver needs"
+        )
+    if patch is Patch.OURS and not untried:
+        raise BeamtrackError(
+            f"{path}: beamtrack's patch has never run on a radio; pass --untried to install it "
+            "anyway, or install an image built with nexmon-arc"
+        )
+    return image
+
+
+def chosen_routers(site_path: Path, names: list[str]) -> list[Router]:
+    """Those named or, without names, all."""
+    site = load_site(site_path)
+    if site.simulated:
+        raise BeamtrackError(f"{site_path}: its routers are virtual, and have no firmware file")
+    routers = {router.name: router for router in site.routers}
+    if unknown := [name for name in names if name not in routers]:
+        raise BeamtrackError(
+            f"{site_path}: has no router {unknown[0]!r}; choose from {', '.join(routers)}"
+        )
+    return [routers[name] for name in dict.fromkeys(names or routers)]
+
+
+def install(router: Router, image: Image, seconds: int, tell: Callable[[str], None]) -> None:
+    """Install, or raise and say how the router was left. `seconds` is the length of the trial."""
+    token = secrets.token_hex(8)
+    with Connection(router) as connection:
+        before = _state(connection)
+        if "driver" not in before:
+            raise BeamtrackError(NO_DRIVER)
+        if image.sha256 in before and "unproven" not in before:
+            tell("already has this image; `beamtrack doctor` checks that it measures")
+            return
+        tell(f"copying {len(image.content):,} bytes")
+        try:
+            _run(connection, scripts.install(image.sha256, token, seconds), image.content)
+        except LinkError as error:
+            raise LinkError(
+                f"{error}; the router keeps its old firmware, or returns to it in {seconds} s"
+            ) from error
+    tell(f"restarting the radio; it rolls back unless it measures within {seconds} s")
+    deadline = time.monotonic() + seconds
+    problem = _trial(router, token, deadline)
+    after = _state_after_trial(router, deadline + SETTLE_SECONDS)
+    if problem and (after is None or "unproven" in after):
+        raise BeamtrackError(
+            f"{problem}; the roll-back is unconfirmed, so run `beamtrack firmware restore`"
+        )
+    if after is not None and image.sha256 not in after:
+        raise BeamtrackError(f"rolled back to the firmware that it had: {problem}")
+    tell(f"installed, and it measures; the original is kept as {scripts.ORIGINAL}")
+
+
+def restore(router: Router, tell: Callable[[str], None]) -> None:
+    with Connection(router) as connection:
+        _run(connection, scripts.RESTORE)
+    tell(f"the original {FIRMWARE} is back, and the radio restarted")
+
+
+def _trial(router: Router, token: str, deadline: float) -> str:
+    """Keep the image as soon as it measures. Returns why it was not kept, if it was not."""
+    problem = "the radio did not restart in time; raise --trial-seconds"
+    while time.monotonic() < deadline:
+        # The connection may run over the very radio that restarts, so no failure is final.
+        try:
+            with Connection(router) as connection:
+                while "restarted" not in (state := _state(connection)):
+                    if "trial" not in state:
+                        return "the trial ended early, as it does when the router reboots"
+                    if time.monotonic() > deadline:
+                        return problem
+                    time.sleep(RETRY_SECONDS)
+                if not _measures(connection, router, deadline):
+                    return NO_SWEEPS
+                too_late = connection.run(scripts.keep(token)).status
+                return "it measured too late; raise --trial-seconds" if too_late else ""
+        except FirmwareError:
+            problem = "with the new image, sweep_dump holds no measurements"
+        except (LinkError, GarbledError) as error:
+            problem = str(error)
+        time.sleep(RETRY_SECONDS)
+    return problem
+
+
+def _measures(connection: Connection, router: Router, deadline: float) -> bool:
+    loop, clock = connection.loop(POLL), Clock()
+    traffic = [Traffic(connection, router, station) for station in router.traffic]
+    cursor = ring.begin(read_ring(loop, clock))
+    good_reads = 0
+    while good_reads < GOOD_READS and time.monotonic() < deadline:
+        for flow in traffic:
+            flow.keep_going(clock())
+        time.sleep(POLL_SECONDS)
+        step = ring.advance(cursor, read_ring(loop, clock))
+        cursor = step.cursor
+        # A hook that reads the wrong place gives sectors whose SNRs are all alike.
+        good_reads += any(len(set(sweep.snr.values())) >= FEWEST_SECTORS for sweep in step.sweeps)
+    return good_reads >= GOOD_READS
+
+
+def _state_after_trial(router: Router, deadline: float) -> list[str] | None:
+    """None if the router could not be asked, or never ended the trial."""
+    while time.monotonic() < deadline:
+        with suppress(LinkError), Connection(router) as connection:
+            while time.monotonic() < deadline:
+                if "trial" not in (state := _state(connection)):
+                    return state
+                time.sleep(RETRY_SECONDS)
+        time.sleep(RETRY_SECONDS)
+    return None
+
+
+def _state(connection: Connection) -> list[str]:
+    return _run(connection, scripts.STATE).split()
+
+
+def _run(connection: Connection, script: str, stdin: bytes = b"") -> str:
+    reply = connection.run(script, stdin)
+    text = reply.output.decode("ascii", "replace").strip()
+    if reply.status:
+        last = text.rpartition("\n")[2][:200]
+        raise BeamtrackError(last if last and last.isprintable() else f"its shell said {last!a}")
+    return text
