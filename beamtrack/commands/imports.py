@@ -56,3 +56,15 @@ def dump(
     from beamtrack_collector.routers.saved_dumps import import_dumps
 
     print(import_dumps(files, output, router=router, overwrite=overwrite))
+
+
+@app.command()
+def pcap(
+    file: Annotated[Path, Argument(metavar="FILE", help="A monitor-mode capture: pcap or pcapng.")],
+    output: Output,
+    overwrite: Overwrite = False,
+) -> None:
+    """Import sweep times and feedback from captured frames."""
+    from beamtrack_collector.captures import import_capture
+
+    print(*import_capture(file, output, overwrite=overwrite), sep="\n")

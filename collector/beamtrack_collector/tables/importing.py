@@ -1,18 +1,15 @@
 """Tables to a new recording."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-
-import numpy as np
 
 from beamtrack_collector.alignment.labels import SweepTimes, station_rows, store_labels
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 from beamtrack_collector.recording import Recording
-from beamtrack_collector.records import Floats, PoseKind, Sweeps
+from beamtrack_collector.records import PoseKind
 from beamtrack_collector.resampling import Motion
-from beamtrack_collector.tables.poses import FRAMES, MAX_STATIONS, read_poses
+from beamtrack_collector.tables.poses import FRAMES, MAX_NAMES, read_poses
 from beamtrack_collector.tables.sweeps import read_sweeps
 
 
@@ -33,28 +30,26 @@ def import_table(
     for path in filter(None, tables.values()):
         require_file(path, "a table")
     with Recording.building(output, overwrite=overwrite) as recording, recording.transaction():
-        counts: Counter[str] = Counter()
-        times: dict[str, list[Floats]] = defaultdict(list)
+        heard: dict[str, SweepTimes] = {}
         for piece, share in read_sweeps(sweeps, router, station or "robot"):
-            counts.update(piece.station.tolist())
-            if len(counts) > MAX_STATIONS:
-                raise BeamtrackError(f"{sweeps}: names over {MAX_STATIONS} stations")
+            if len({*heard, *piece.station, *piece.router}) > MAX_NAMES:
+                raise BeamtrackError(f"{sweeps}: names over {MAX_NAMES} stations and routers")
+            for name, rows in station_rows(piece).items():
+                times = heard.setdefault(name, SweepTimes(name))
+                times.add(piece.time[rows], piece.well_dated[rows])
             recording.add_sweeps(piece)
-            if poses or odometry:
-                _note_times(piece, times)
             progress(share, "sweeps")
         if map_name:
             recording.set_metadata("map", map_name)
         report = [
-            f"{output}: {counts.total():,} sweeps; routers: {len(recording.routers)}, "
-            f"stations: {len(counts)}, sectors: {len(recording.sectors)}"
+            f"{output}: {sum(times.count for times in heard.values()):,} sweeps; routers: "
+            f"{len(recording.routers)}, stations: {len(heard)}, sectors: {len(recording.sectors)}"
         ]
         for kind, table in tables.items():
             for name, motion in table_motions(recording, table, kind, station) if table else ():
                 progress(1, f"{kind} of {name}")
-                heard = SweepTimes(np.sort(np.concatenate(times[name])), counts[name])
                 trajectory = motion.resampled()
-                report.append(store_labels(recording, name, heard, trajectory, kind, motion.source))
+                report.append(store_labels(recording, heard[name], kind, motion, trajectory, {}))
     return report
 
 
@@ -75,8 +70,3 @@ def table_motions(
         yield recording.station(name or station), Motion.from_samples(samples, str(path))
     if not found:
         raise BeamtrackError(f"{path}: has no rows of the station {station!r}")
-
-
-def _note_times(sweeps: Sweeps, times: dict[str, list[Floats]]) -> None:
-    for name, rows in station_rows(sweeps).items():
-        times[name].append(sweeps.time[rows][sweeps.well_dated[rows]])

@@ -16,7 +16,7 @@ from beamtrack_collector.tables.writing import Columns, write_table
 
 FRAMES = {"poses": "map", "odometry": "odom"}
 """The frame of a table that names none."""
-MAX_STATIONS = 1000
+MAX_NAMES = 1000
 MAX_METRES = 1e8
 QUATERNION = ("qx", "qy", "qz", "qw")
 
@@ -49,8 +49,8 @@ def read_poses(path: Path, frame: str = "map") -> Iterator[tuple[str, Poses]]:
             stations, station_of = block.labels("station")
             frame_names, frame_of = block.labels("frame")
             for place, station in enumerate(stations):
-                if len(files) > MAX_STATIONS:
-                    raise BeamtrackError(f"{path}: names over {MAX_STATIONS} stations")
+                if len(files) > MAX_NAMES:
+                    raise BeamtrackError(f"{path}: names over {MAX_NAMES} stations")
                 own = station_of == place
                 frames.setdefault(station, set()).update(frame_names[np.unique(frame_of[own])])
                 with files.setdefault(station, Path(folder, str(len(files)))).open("ab") as file:

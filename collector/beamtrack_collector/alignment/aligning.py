@@ -1,0 +1,142 @@
+"""Labels a recording's sweeps with the poses of a bag or a table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from beamtrack_collector.alignment.inputs import Drive, Progress, drives
+from beamtrack_collector.alignment.labels import SweepTimes, no_overlap, store_labels
+from beamtrack_collector.alignment.offset import MAX_ERROR, Estimate, estimate_offset
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.recording import Recording
+from beamtrack_collector.records import Floats, PoseKind
+from beamtrack_collector.resampling import Clock, Motion
+from beamtrack_collector.tables.units import UNIX_SECONDS
+
+ClockName = Literal["header", "record"]
+Offset = float | Literal["auto"] | None
+
+
+@dataclass(frozen=True)
+class _Timing:
+    clock_name: ClockName
+    clock: Clock
+    """From the source's stamps to the collector's time."""
+    offset: float
+    error: float | None
+    note: str
+
+
+def align(
+    path: Path,
+    inputs: Sequence[Path],
+    *,
+    source: str | None = None,
+    odometry: str | None = None,
+    station: str | None = None,
+    offset: Offset = None,
+    clock: ClockName | None = None,
+    map_name: str | None = None,
+    progress: Progress = lambda share, note: None,
+) -> Iterator[str]:
+    """Store poses and odometry, a station at a time, and yield a report of each once it is stored.
+
+    `offset` is the seconds by which the robot's clock is ahead. Without one, the clocks are taken
+    to agree unless the data show otherwise.
+    """
+    with Recording(path, write=True) as recording:
+        former_map = recording.metadata.get("map")
+        for drive in drives(recording, inputs, source, odometry, station, progress):
+            progress(1, f"checking the clock of {drive.station}")
+            sweeps = SweepTimes(drive.station)
+            for chunk in recording.sweep_chunks(drive.station):
+                sweeps.add(chunk.time, chunk.well_dated)
+            timing = _settle_timing(recording, drive, sweeps.well_dated(recording), offset, clock)
+            with recording.transaction():
+                report = _store(recording, drive, sweeps, timing)
+                if map_name:
+                    _name_map(recording, drive, timing, former_map, map_name)
+            yield from report
+
+
+def _settle_timing(
+    recording: Recording, drive: Drive, times: Floats, offset: Offset, clock_name: ClockName | None
+) -> _Timing:
+    motion = drive.poses
+    given = 0.0 if offset is None or offset == "auto" else offset
+    clock_name = clock_name or _usual_clock(motion, times + given)
+    clock = Clock() if clock_name == "header" else motion.record_clock
+    if clock is None:
+        raise BeamtrackError(f"{motion.source}: a table has no record times; leave out --clock")
+    start, end = clock.shifted(-given).time_of(np.array(motion.span))
+    if offset != "auto" and not _overlap((start, end), times):
+        raise no_overlap(motion, (start, end), drive.station, times)
+    read = partial(recording.sweep_chunks, drive.station)
+    estimate = estimate_offset(read, times[-1] - times[0], motion.resampled(clock).poses, given)
+    if offset == "auto":
+        if estimate.offset is None or not estimate.usable:
+            raise BeamtrackError(f"{motion.source}: {_why_not_auto(estimate)}")
+        found = round(estimate.offset, 3)
+        return _Timing(clock_name, clock.shifted(-found), found, estimate.error, str(estimate))
+    if estimate.contradicts and offset is None:
+        remedy = "--offset auto" if estimate.usable else "--offset SECONDS"
+        raise BeamtrackError(
+            f"{motion.source}: the poses do not fit the sweeps of {drive.station} as they are "
+            f"stamped, and {estimate}; pass {remedy}, or --offset 0 to store them as they are"
+        )
+    verdict = "not confirmed" if estimate.offset is None else "checked"
+    if estimate.contradicts:
+        verdict = "WARNING, the labels do not fit the sweeps"
+    note = f"offset {given:+.2f} s; {verdict}: {estimate}"
+    return _Timing(clock_name, clock.shifted(-given), given, None, note)
+
+
+def _usual_clock(motion: Motion, times: Floats) -> ClockName:
+    """Header stamps, unless they are a simulator's time and the sweeps are not."""
+    if motion.record_clock is None or _overlap(motion.span, times):
+        return "header"
+    recorded = motion.record_clock.time_of(np.array(motion.span))
+    return "record" if motion.span[1] < UNIX_SECONDS[0] < recorded[0] else "header"
+
+
+def _overlap(span: tuple[float, float], times: Floats) -> bool:
+    return bool(np.searchsorted(times, span[0]) < np.searchsorted(times, span[1], "right"))
+
+
+def _why_not_auto(estimate: Estimate) -> str:
+    if estimate.offset is None:
+        return f"{estimate}; measure it and pass --offset SECONDS"
+    return (
+        f"{estimate}, and labels need it within {MAX_ERROR} s; "
+        f"pass --offset {estimate.offset:.2f} to use it all the same"
+    )
+
+
+def _store(recording: Recording, drive: Drive, sweeps: SweepTimes, timing: _Timing) -> list[str]:
+    by = {"header": "its own stamps", "record": "the bag's record times"}[timing.clock_name]
+    notes = [f"{drive.poses.source}, by {by}", timing.note, *drive.notes]
+    report = [f"{drive.station}: {note}" for note in notes]
+    details = {"clock": timing.clock_name, "offset": timing.offset, "error": timing.error}
+    motions: dict[PoseKind, Motion | None] = {"poses": drive.poses, "odometry": drive.odometry}
+    for kind, motion in motions.items():
+        if motion:
+            trajectory = motion.resampled(timing.clock)
+            report.append(store_labels(recording, sweeps, kind, motion, trajectory, details))
+    return report
+
+
+def _name_map(
+    recording: Recording, drive: Drive, timing: _Timing, former: str | None, name: str
+) -> None:
+    start, end = timing.clock.time_of(np.array(drive.poses.span))
+    stored = recording.poses(drive.station)
+    if former not in (None, name) and len(stored) > len(stored.between(start - 0.1, end + 0.1)):
+        raise BeamtrackError(
+            f"{recording.path}: holds other poses of {drive.station} in the map {former!r}, "
+            f"and cannot mix them with poses in {name!r}"
+        )
+    recording.set_metadata("map", name)

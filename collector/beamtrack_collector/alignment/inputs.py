@@ -1,0 +1,82 @@
+"""Which station gets which poses and odometry of a bag or a table."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from beamtrack_collector.bags.reading import is_bag, read_bag
+from beamtrack_collector.bags.sources import Source, Sources
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.recording import Recording
+from beamtrack_collector.resampling import Motion
+from beamtrack_collector.tables.importing import table_motions
+
+Progress = Callable[[float, str], object]
+
+
+@dataclass(frozen=True)
+class Drive:
+    station: str
+    poses: Motion
+    odometry: Motion | None
+    notes: tuple[str, ...] = ()
+
+
+def drives(
+    recording: Recording,
+    inputs: Sequence[Path],
+    source: str | None,
+    odometry: str | None,
+    station: str | None,
+    progress: Progress,
+) -> Iterator[Drive]:
+    """`odometry` is "none", a source in the bag, or the path of a table beside a table of poses."""
+    if station or not recording.stations:
+        recording.station(station)
+    if all(map(is_bag, inputs)):
+        sources = Sources(read_bag(inputs, lambda share: progress(share, "reading the bag")))
+        for name, chosen in _assign(recording, sources, source, station).items():
+            yield _bag_drive(name, sources, chosen, odometry)
+        return
+    table = next(path for path in inputs if not is_bag(path))
+    if len(inputs) > 1 or source:
+        raise BeamtrackError(
+            f"{table}: is taken for a table, which comes alone and without --source; "
+            "a bag is a folder or ends in .bag, .db3 or .mcap"
+        )
+    for name, poses in table_motions(recording, table, "poses", station):
+        wheels = None
+        if odometry not in (None, "none"):
+            [(_, wheels)] = table_motions(recording, Path(odometry), "odometry", name)
+        yield Drive(name, poses, wheels)
+
+
+def _assign(
+    recording: Recording, sources: Sources, source: str | None, station: str | None
+) -> dict[str, Source]:
+    if not (source or station) and len(recording.stations) > 1:
+        robots = {each.robot for each in sources.in_map()}
+        if named := [name for name in recording.stations if name in robots]:
+            return {name: sources.choose(station=name) for name in named}
+    name = recording.station(station)
+    chosen = sources.choose(source, name)
+    if not source and chosen.robot != name and chosen.robot in recording.stations:
+        raise BeamtrackError(
+            f"{recording.path}: the bag's only robot is {chosen.robot}, not {name}; "
+            f"if it did carry {name}, pass --source {chosen.name}"
+        )
+    return {name: chosen}
+
+
+def _bag_drive(station: str, sources: Sources, chosen: Source, odometry: str | None) -> Drive:
+    poses = sources.motion(chosen)
+    if odometry == "none":
+        return Drive(station, poses, None)
+    if odometry:
+        return Drive(station, poses, sources.motion(sources.named(odometry)))
+    if not (wheels := sources.odometry(chosen)):
+        return Drive(station, poses, None, ("no odometry found; name it with --odometry",))
+    try:
+        return Drive(station, poses, sources.motion(wheels))
+    except BeamtrackError as error:
+        return Drive(station, poses, None, (f"odometry left out: {error}",))

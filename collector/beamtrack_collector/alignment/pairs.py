@@ -1,0 +1,92 @@
+"""Pairs of sweeps that look alike although they were heard well apart: revisits of a pose."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from beamtrack_collector.records import Floats, Singles, Sweeps
+
+MIN_APART = 20.0
+"""Seconds. Closer sweeps are alike whatever the clocks say."""
+MAX_SWEEPS = 8000
+"""Of one block; more are thinned at random."""
+NEIGHBOURS = 2
+MAX_USES = 4
+"""Of one sweep as a neighbour: a bland one would otherwise be everyone's, and outvote the rest."""
+QUERIES_AT_ONCE = 256
+MISSED = 0.2
+"""A sector that only one of two sweeps heard differs by this share of the SNRs' variance."""
+GAIN = 0.9
+"""The share of a difference common to all sectors that is put down to blockage, and ignored."""
+
+
+def alike_pairs(chunks: Iterable[Sweeps], block_seconds: float, queries: int) -> Floats:
+    """(n, 2) earlier and later times, within blocks of time, from `queries` sweeps a block."""
+    pairs = [np.empty((0, 2))]
+    for block in sample_blocks(chunks, block_seconds):
+        pairs += [
+            _neighbours(link.time, link.snr, queries * len(link) // len(block))
+            for link in links(block)
+        ]
+    return np.unique(np.sort(np.concatenate(pairs), axis=1), axis=0)
+
+
+def links(sweeps: Sweeps) -> Iterator[Sweeps]:
+    """The sweeps of each router and direction, since only those can be compared."""
+    for router, direction in sorted(set(zip(sweeps.router, sweeps.direction, strict=True))):
+        yield sweeps[(sweeps.router == router) & (sweeps.direction == direction)]
+
+
+def sample_blocks(chunks: Iterable[Sweeps], seconds: float) -> Iterator[Sweeps]:
+    """A sample, in random order, of the well-dated sweeps of each stretch of `seconds`."""
+    random = np.random.default_rng(0)
+    block, ranks, end = Sweeps.empty(), np.empty(0), -np.inf
+    for chunk in chunks:
+        chunk = chunk[chunk.well_dated]
+        while len(chunk):
+            if chunk.time[0] > end:
+                if len(block):
+                    yield block
+                block, ranks, end = Sweeps.empty(), np.empty(0), chunk.time[0] + seconds
+            cut = np.searchsorted(chunk.time, end, "right")
+            ranks = np.append(ranks, random.random(cut))
+            kept = np.argsort(ranks)[:MAX_SWEEPS]
+            block, ranks = Sweeps.concatenate([block, chunk[:cut]])[kept], ranks[kept]
+            chunk = chunk[cut:]
+    yield block
+
+
+def _neighbours(time: Floats, snr: Singles, queries: int) -> Floats:
+    """Pair each of the first `queries` sweeps with its nearest neighbours."""
+    heard = (~np.isnan(snr)).astype(np.float32)
+    level = np.nan_to_num(snr)
+    level = (level - level.sum(axis=0) / np.maximum(heard.sum(axis=0), 1)) * heard
+    spread = float((level**2).sum() / max(heard.sum(), 1))
+    if len(time) <= NEIGHBOURS or not spread:
+        return np.empty((0, 2))
+    # The distance is the mean square difference over the sectors that either sweep heard.
+    missed = MISSED * spread
+    count = heard.sum(axis=1)
+    left = np.hstack([level**2 - 2 * missed * heard, heard, -2 * level])
+    right = np.hstack([heard, level**2, level]).T
+    seconds = (time - time.min()).astype(np.float32)
+    found = [np.empty((0, 3))]
+    for first in range(0, min(queries, len(time)), QUERIES_AT_ONCE):
+        rows = np.arange(first, min(first + QUERIES_AT_ONCE, queries, len(time)))
+        either = count[rows, None] + count
+        distance = left[rows] @ right + missed * either
+        both = heard[rows] @ heard.T
+        distance -= (
+            GAIN * (level[rows] @ heard.T - heard[rows] @ level.T) ** 2 / np.maximum(both, 1)
+        )
+        distance /= np.maximum(either - both, 1)
+        distance[np.abs(seconds[rows, None] - seconds) < MIN_APART] = np.inf
+        for _ in range(NEIGHBOURS):
+            nearest = distance.argmin(axis=1)
+            found.append(np.column_stack([rows, nearest, distance[rows - first, nearest]]))
+            distance[rows - first, nearest] = np.inf
+    table = np.concatenate(found)
+    table = table[np.isfinite(table[:, 2])]
+    rows, nearest = table[np.lexsort((table[:, 2], table[:, 1])), :2].astype(np.int64).T
+    kept = np.arange(len(nearest)) - np.searchsorted(nearest, nearest) < MAX_USES
+    return np.column_stack([time[rows[kept]], time[nearest[kept]]])

@@ -1,0 +1,129 @@
+"""Refines a clock offset: the best is that at which a smooth map of the pose predicts the sweeps.
+
+This uses every sweep, not only revisits, and on laps of one route it is several times as exact.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from beamtrack_collector.alignment.pairs import links
+from beamtrack_collector.alignment.search import GROUPS, time_groups
+from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, Sweeps
+
+MAX_SWEEPS = 4000
+MIN_SWEEPS = 50
+MAX_LANDMARKS = 80
+SWEEPS_PER_LANDMARK = 15
+PLACE_SCALE = 0.3
+"""Of the route's radius: a move that matters as much as a turn of 1 / HEADING_SCALE radians."""
+HEADING_SCALE = 1.5
+MIN_REACH, MAX_REACH = 0.3, 4.0
+STUDENT_95 = 2.1
+MANY_SECTORS = 10
+"""With more, a sweep's common gain (blockage, fading) can be told from its shape and is ignored."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    offset: float
+    error: float
+    """The truth is within this many seconds, 19 times in 20."""
+    resolution: float
+    """The shift in seconds that changes what a sweep should hold by as much as its noise does."""
+
+
+def refine(sweeps: Sweeps, poses: Poses, around: float, reach: float) -> Fit | None:
+    """The best offset within `reach` of `around`, if the fit has a clear optimum there."""
+    reach = float(np.clip(reach, MIN_REACH, MAX_REACH))
+    step = reach / 5
+    offsets = around + step * np.arange(-5, 6)
+    radius = np.sqrt(poses.xy.var(axis=0).sum())
+    route = Poses(
+        poses.time, (poses.xy - poses.xy.mean(axis=0)) / (PLACE_SCALE * radius), poses.yaw
+    )
+    sweeps = sweeps[_labelled_throughout(route, sweeps.time + around, reach + step)][:MAX_SWEEPS]
+    maps = [_Map(link, route, around) for link in links(sweeps) if len(link) >= MIN_SWEEPS]
+    if not maps:
+        return None
+    times = np.concatenate([each.time for each in maps])
+    groups = time_groups(times, times)
+
+    def costs(offsets: Floats) -> Floats:
+        """(offsets, groups)"""
+        misfits = (np.concatenate([each.misfit(offset) for each in maps]) for offset in offsets)
+        return np.array([np.bincount(groups, misfit, GROUPS) for misfit in misfits])
+
+    if (lowest := int(costs(offsets).sum(axis=1).argmin())) in (0, len(offsets) - 1):
+        return None
+    offset, error = float(offsets[lowest]), np.inf
+    # The cost is no parabola over a wide step, which would bias the result, so close in on it.
+    for width in (step, step / 3):
+        shifts = width * np.linspace(-1, 1, 5)
+        bends, slopes, _ = np.polyfit(shifts, costs(offset + shifts), 2)
+        if bends.sum() <= 0 or abs(shift := -slopes.sum() / (2 * bends.sum())) > width:
+            break
+        scatter = np.std(slopes + 2 * bends * shift, ddof=1) * np.sqrt(GROUPS) / (2 * bends.sum())
+        offset, error = float(offset + shift), float(STUDENT_95 * scatter)
+    change = np.concatenate([each.change(offset, step) for each in maps])
+    return Fit(offset, error, float(step / np.sqrt(change.mean() + 1e-12)))
+
+
+def _labelled_throughout(route: Poses, times: Floats, reach: float) -> Integers:
+    first = np.searchsorted(route.time, times - reach - 0.1)
+    last = np.searchsorted(route.time, times + reach + 0.1)
+    return np.flatnonzero(last - first >= int((2 * reach + 0.2) * POSE_RATE - 1e-6))
+
+
+class _Map:
+    """One link's SNRs as a kernel regression on the pose, fitted anew at each offset."""
+
+    def __init__(self, sweeps: Sweeps, route: Poses, around: float) -> None:
+        self.time, self._route = sweeps.time, route
+        snr = sweeps.snr[:, ~np.isnan(sweeps.snr).all(axis=0)]
+        self._heard = (~np.isnan(snr)).astype(np.float32)
+        self._count = np.maximum(self._heard.sum(axis=1), 1)
+        self._snr = np.nan_to_num(snr - np.nanmean(snr, axis=0))
+        self._floor = 0.01 * float(np.square(self._snr).sum() / self._count.sum()) + 1e-9
+        points = self._points(around)
+        chosen, distance = [0], np.full(len(points), np.inf)
+        for _ in range(min(MAX_LANDMARKS, len(points) // SWEEPS_PER_LANDMARK)):
+            distance = np.minimum(distance, np.square(points - points[chosen[-1]]).sum(axis=1))
+            chosen.append(int(distance.argmax()))
+        self._landmarks = points[chosen]
+        self._width = 8 * max(distance.max(), 0.01)
+
+    def misfit(self, offset: float) -> Floats:
+        """For each sweep; a logarithm, so that a few blocked ones do not decide."""
+        _, residual = self._fit(self._basis(offset))
+        return np.asarray(np.log(np.square(residual).sum(axis=1) / self._count + self._floor))
+
+    def change(self, offset: float, shift: float) -> Floats:
+        """What a shift does to each sweep's expected SNRs: squared, summed, in units of noise."""
+        basis = self._basis(offset)
+        weights, residual = self._fit(basis)
+        moved = (self._basis(offset + shift) - basis) @ weights * self._heard
+        noise = np.square(residual).sum() / self._count.sum() + self._floor
+        return np.asarray(np.square(moved).sum(axis=1) / noise)
+
+    def _points(self, offset: float) -> Floats:
+        poses = self._route.at(self.time + offset, max_gap=np.inf)
+        heading = HEADING_SCALE * np.column_stack([np.cos(poses.yaw), np.sin(poses.yaw)])
+        return np.nan_to_num(np.hstack([poses.xy, heading]))
+
+    def _basis(self, offset: float) -> Floats:
+        points, marks = self._points(offset), self._landmarks
+        squares = np.square(points).sum(axis=1)[:, None] + np.square(marks).sum(axis=1)
+        return np.asarray(np.exp(np.maximum((2 * points @ marks.T - squares) / self._width, -20)))
+
+    def _fit(self, basis: Floats) -> tuple[Floats, Floats]:
+        inverse = np.linalg.inv(basis.T @ basis + 0.01 * np.eye(basis.shape[1]))
+        target = self._snr
+        for _ in range(3):  # each round fills the missed sectors from the one before
+            weights = inverse @ (basis.T @ target)
+            expected = basis @ weights
+            residual = (self._snr - expected) * self._heard
+            if residual.shape[1] > MANY_SECTORS:
+                residual -= (residual.sum(axis=1) / self._count)[:, None] * self._heard
+            target = expected + residual
+        return weights, residual
