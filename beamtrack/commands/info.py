@@ -1,2 +1,68 @@
-def info() -> None:
-    raise NotImplementedError
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from beamtrack_collector.errors import BeamtrackError
+
+
+def info(
+    file: Annotated[Path, Argument(metavar="RUN.beam|MODEL", help="A recording or a model.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
+    plot: Annotated[
+        Path | None,
+        Option(metavar="FILE.png", help="Draw the route, the coverage and the SNRs over time."),
+    ] = None,
+    station: Annotated[str | None, Option(help="Only this station.")] = None,
+) -> None:
+    """Show what a recording or a model holds."""
+    from beamtrack.terminal import print_table
+    from beamtrack_collector.files import require_file, stored_kind
+    from beamtrack_collector.overview.text import tables
+
+    require_file(file, "a recording or a model")
+    kind = stored_kind(file)
+    if kind is None:
+        raise BeamtrackError(f"{file}: is not a beamtrack recording or model")
+    if kind == "recording":
+        summary = _recording_summary(file, plot, station)
+        shown = tables(summary)
+    else:
+        from beamtrack_inference.model import describe_model
+
+        if plot or station:
+            raise BeamtrackError(f"{file}: is a model; --plot and --station are for recordings")
+        summary = describe_model(file)
+        shown = [list(_flattened(summary))]
+    if as_json:
+        print(json.dumps(summary, indent=2))
+        return
+    for number, rows in enumerate(shown):
+        print(end="\n" if number else "")
+        print_table(rows)
+
+
+def _recording_summary(file: Path, picture: Path | None, station: str | None) -> dict[str, Any]:
+    from beamtrack.terminal import print_notes, progress_bar
+    from beamtrack_collector.overview.summary import summarise
+    from beamtrack_collector.recording import Recording
+
+    with Recording(file) as recording, progress_bar("reading") as progress:
+        if picture:
+            from beamtrack_collector.overview.plot import plot
+
+            plot(recording, picture, station, progress)
+            print_notes([f"Wrote {picture}"])
+        return summarise(recording, station, progress)
+
+
+def _flattened(facts: dict[str, Any], prefix: str = "") -> Iterator[list[str]]:
+    for key, value in facts.items():
+        name = prefix + key.replace("_", " ")
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{name} ")
+        elif value is not None:
+            values = value if isinstance(value, list) else [value]
+            yield [name, ", ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in values)]

@@ -69,8 +69,8 @@ def estimate_offset(read: ReadSweeps, heard: float, poses: Poses, given: float =
     error = max(fit.error, MIN_ERROR)
     shift = fit.offset - given
     # A receiver that averages over a second or two lags its poses by less than one of its sweeps
-    # can show. That is no fault of a clock, so only a far surer finding counts against it.
-    limit = max(TOLERANCE, min(fit.resolution + 1.5 * error, 7 * error))
+    # can show. That is no fault of a clock, and costs a model next to nothing.
+    limit = max(TOLERANCE, 0.75 * fit.resolution + 1.5 * error)
     both_agree = (peak.offset - given) * shift > shift**2 / 3
     return Estimate(fit.offset, error, bool(abs(shift) > limit and both_agree))
 

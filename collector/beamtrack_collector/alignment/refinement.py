@@ -19,6 +19,9 @@ PLACE_SCALE = 0.3
 """Of the route's radius: a move that matters as much as a turn of 1 / HEADING_SCALE radians."""
 HEADING_SCALE = 1.5
 MIN_REACH, MAX_REACH = 0.3, 4.0
+WIDTH = 8.0
+"""Of a kernel, in squared distances between landmarks."""
+RIDGE = 0.01
 STUDENT_95 = 2.1
 MANY_SECTORS = 10
 """With more, a sweep's common gain (blockage, fading) can be told from its shape and is ignored."""
@@ -91,7 +94,7 @@ class _Map:
             distance = np.minimum(distance, np.square(points - points[chosen[-1]]).sum(axis=1))
             chosen.append(int(distance.argmax()))
         self._landmarks = points[chosen]
-        self._width = 8 * max(distance.max(), 0.01)
+        self._width = WIDTH * max(distance.max(), 0.01)
 
     def misfit(self, offset: float) -> Floats:
         """For each sweep; a logarithm, so that a few blocked ones do not decide."""
@@ -117,7 +120,7 @@ class _Map:
         return np.asarray(np.exp(np.maximum((2 * points @ marks.T - squares) / self._width, -20)))
 
     def _fit(self, basis: Floats) -> tuple[Floats, Floats]:
-        inverse = np.linalg.inv(basis.T @ basis + 0.01 * np.eye(basis.shape[1]))
+        inverse = np.linalg.inv(basis.T @ basis + RIDGE * np.eye(basis.shape[1]))
         target = self._snr
         for _ in range(3):  # each round fills the missed sectors from the one before
             weights = inverse @ (basis.T @ target)

@@ -67,11 +67,15 @@ def read_poses(path: Path, frame: str = "map") -> Iterator[tuple[str, Poses]]:
             yield station, poses
 
 
-def pose_columns(poses: Poses) -> Columns:
-    return {"time": poses.time, "x": poses.xy[:, 0], "y": poses.xy[:, 1], "yaw": poses.yaw}
+def pose_columns(poses: Poses, **names: str) -> Columns:
+    """`names` are further columns, each the same in every row."""
+    columns = {"time": poses.time, "x": poses.xy[:, 0], "y": poses.xy[:, 1], "yaw": poses.yaw}
+    return columns | {
+        key: np.array([name], object).repeat(len(poses)) for key, name in names.items()
+    }
 
 
-def pose_table(poses: Poses, *, with_frame: bool) -> Columns:
+def pose_table(poses: Poses, **names: str) -> Columns:
     """Columns from which `read_poses` and resampling give the same 10 Hz poses again."""
     gaps, jumps = find_holes(poses.time, np.hypot(*np.diff(poses.xy, axis=0).T))
     holes = np.flatnonzero(np.diff(poses.time) > 1.5 / POSE_RATE)
@@ -79,16 +83,13 @@ def pose_table(poses: Poses, *, with_frame: bool) -> Columns:
     holes = holes[~np.isin(poses.time[holes], np.append(gaps[:, 0], jumps[:, 0]))]
     empty = np.full((len(holes), 4), np.nan)
     empty[:, 0] = np.round(poses.time[holes] * POSE_RATE + 1) / POSE_RATE
-    marked = Poses.from_rows(np.insert(poses.rows(), holes + 1, empty, axis=0))
-    frame = {"frame": np.full(len(marked), poses.frame, object)} if with_frame else {}
-    return {**pose_columns(marked), **frame}
+    return pose_columns(Poses.from_rows(np.insert(poses.rows(), holes + 1, empty, axis=0)), **names)
 
 
 def write_poses(path: Path, poses: Poses) -> None:
     """Write 10 Hz poses. Their frame gets a column unless it is the map."""
-    write_table(
-        path, [pose_table(poses, with_frame=poses.frame != FRAMES["poses"])], overwrite=True
-    )
+    names = {} if poses.frame == FRAMES["poses"] else {"frame": poses.frame}
+    write_table(path, [pose_table(poses, **names)], overwrite=True)
 
 
 def _require_radians(path: Path, poses: Poses) -> None:

@@ -17,6 +17,11 @@ FORMULA_START = r"[-=+@'\s]"
 """Text that starts so gets an apostrophe before it, or a spreadsheet might run it."""
 
 
+def arrow_columns(batch: Columns) -> dict[str, pa.Array]:
+    """With null for NaN."""
+    return {name: pa.array(values, from_pandas=True) for name, values in batch.items()}
+
+
 def write_table(path: Path, batches: Iterable[Columns], *, overwrite: bool) -> None:
     """Write batches that share their column names. NaN is empty; numbers read back exactly."""
     with whole_file(path, overwrite=overwrite) as scratch, scratch.open("wb") as file:
@@ -24,8 +29,7 @@ def write_table(path: Path, batches: Iterable[Columns], *, overwrite: bool) -> N
             if number == 0:
                 file.write(f"{','.join(batch)}\n".encode())
             columns, quoting = {}, "none"
-            for name, values in batch.items():
-                column = pa.array(values, from_pandas=True)
+            for name, column in arrow_columns(batch).items():
                 if pa.types.is_string(column.type):
                     column = column.dictionary_encode()
                     texts = pc.replace_substring_regex(

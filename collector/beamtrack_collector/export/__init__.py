@@ -1,0 +1,1 @@
+"""A recording as files that other tools open."""

@@ -1,0 +1,74 @@
+"""Exports as tables: CSV, Parquet and TUM."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from beamtrack_collector.alignment.labels import station_rows
+from beamtrack_collector.export.selection import KINDS, Selection
+from beamtrack_collector.records import Poses, Sweeps
+from beamtrack_collector.rotations import from_yaw
+from beamtrack_collector.tables.poses import FRAMES, pose_columns, pose_table
+from beamtrack_collector.tables.sweeps import sweep_columns
+from beamtrack_collector.tables.writing import Columns, arrow_columns, write_table
+
+
+def write_csv(selection: Selection, folder: Path) -> None:
+    write_table(folder / "sweeps.csv", map(sweep_columns, selection.sweeps()), overwrite=False)
+    for kind in KINDS:
+        if frames := {poses.frame for _, poses in selection.poses(kind)}:
+            named = frames != {FRAMES[kind]}
+            batches = (
+                pose_table(poses, station=name, **({"frame": poses.frame} if named else {}))
+                for name, poses in selection.poses(kind)
+            )
+            write_table(folder / f"{kind}.csv", batches, overwrite=False)
+
+
+def write_parquet(selection: Selection, folder: Path) -> None:
+    metadata = selection.recording.metadata
+    about = {"beamtrack": json.dumps({key: metadata.get(key) for key in ("map", "origin")})}
+    sweeps = (_with_poses(selection, chunk) for chunk in selection.sweeps())
+    _write_parquet(folder / "sweeps.parquet", sweeps, about)
+    for kind in KINDS:
+        batches = (
+            pose_columns(poses, station=name, frame=poses.frame)
+            for name, poses in selection.poses(kind)
+        )
+        _write_parquet(folder / f"{kind}.parquet", batches, about)
+
+
+def write_tum(selection: Selection, folder: Path) -> None:
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=" ")
+    for kind in KINDS:
+        for name, poses in selection.poses(kind):
+            columns = [poses.time, *poses.xy.T, np.zeros(len(poses)), *from_yaw(poses.yaw).T]
+            suffix = f"-{selection.plain_names[name]}" if len(selection.stations) > 1 else ""
+            table = pa.table(columns, names=["t", "x", "y", "z", "qx", "qy", "qz", "qw"])
+            pyarrow.csv.write_csv(table, folder / f"{kind}{suffix}.tum", options)
+
+
+def _with_poses(selection: Selection, sweeps: Sweeps) -> Columns:
+    rows = np.full((len(sweeps), 4), np.nan)
+    for name, own in station_rows(sweeps).items():
+        own &= sweeps.well_dated
+        poses = selection.recording.poses(name, sweeps.time[0] - 1, sweeps.time[-1] + 1)
+        rows[own] = poses.at(sweeps.time[own]).rows()
+    return {**pose_columns(Poses.from_rows(rows)), **sweep_columns(sweeps)}
+
+
+def _write_parquet(path: Path, batches: Iterable[Columns], about: dict[str, str]) -> None:
+    tables: Iterator[pa.Table] = (
+        pa.table(arrow_columns(batch), metadata=about) for batch in batches
+    )
+    if (first := next(tables, None)) is None:
+        return
+    with pyarrow.parquet.ParquetWriter(path, first.schema, compression="zstd") as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)

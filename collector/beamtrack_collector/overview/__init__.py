@@ -1,0 +1,1 @@
+"""What a recording holds, in figures and in a picture."""

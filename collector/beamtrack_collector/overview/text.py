@@ -1,0 +1,74 @@
+"""A recording's summary as tables of text."""
+
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from beamtrack_collector.alignment.labels import describe_span
+from beamtrack_collector.records import MAX_TIME_ERROR, runs
+
+Rows = list[list[str]]
+DIRECTIONS = {0: "initiator", 1: "responder"}
+
+
+def tables(summary: dict[str, Any]) -> list[Rows]:
+    with_headers = (_links(summary), _routes(summary))
+    return [_facts(summary), *(rows for rows in with_headers if len(rows) > 1)]
+
+
+def _facts(summary: dict[str, Any]) -> Rows:
+    sweeps, vague = summary["sweeps"], summary["sweeps"] - summary["well_dated"]
+    sectors = np.array(summary["sectors"])
+    ranges = ("-".join(map(str, np.unique(sectors[run][[0, -1]]))) for run in runs(sectors, 1))
+    facts = {
+        "map": summary["map"],
+        "origin": summary["origin"],
+        "time": sweeps and describe_span(summary["start"], summary["end"]),
+        "duration": timedelta(seconds=round(summary["duration"])),
+        "sweeps": f"{sweeps:,}, of which {summary['labelled']:,} have a pose",
+        "badly dated": vague and f"{vague:,} sweeps, worse than {MAX_TIME_ERROR} s: never labelled",
+        "sectors": sweeps and f"{len(sectors)}: {', '.join(ranges)}",
+        "lost frames": f"{summary['lost_frames']:,}" if summary["lost_frames"] else "",
+        "events": _counts(summary["events"]),
+        "unlisted stations": _counts(summary["unlisted"]),
+    }
+    return [[name, str(value)] for name, value in facts.items() if value]
+
+
+def _links(summary: dict[str, Any]) -> Rows:
+    header = "station|router|direction|sweeps|with a pose|per second|breaks|sectors heard|mean dB"
+    return [header.split("|")] + [
+        [
+            link["station"],
+            link["router"],
+            DIRECTIONS.get(link["direction"], "unknown"),
+            f"{link['sweeps']:,}",
+            f"{link['labelled'] / link['sweeps']:.1%}",
+            *(
+                "" if link[key] is None else f"{link[key]:g}"
+                for key in ("rate", "breaks", "sectors_heard", "mean_snr")
+            ),
+        ]
+        for link in summary["links"]
+    ]
+
+
+def _routes(summary: dict[str, Any]) -> Rows:
+    rows = [["station", "kind", "rows", "frame", "metres", "x", "y", "clock offset"]]
+    for kind in ("poses", "odometry"):
+        for station, route in summary[kind].items():
+            left, bottom, right, top = route["bounds"]
+            offsets = [
+                f"{each['offset']:+.2f} s"
+                for each in summary["alignments"]
+                if (each["station"], each["kind"]) == (station, kind) and "offset" in each
+            ]
+            figures = [f"{route['rows']:,}", route["frame"], f"{route['metres']:,}"]
+            extent = [f"{left} to {right}", f"{bottom} to {top}"]
+            rows.append([station, kind, *figures, *extent, ", ".join(offsets)])
+    return rows
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
