@@ -1,0 +1,1 @@
+"""A particle filter over position and heading, with a learned likelihood and learned motion."""
