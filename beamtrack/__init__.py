@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from beamtrack_collector.recording import Recording as open_recording
     from beamtrack_collector.records import Poses, Sweeps
     from beamtrack_inference.model import load_model
+    from beamtrack_inference.service.locator import Locator
 
-__all__ = ["BeamtrackError", "Client", "Poses", "Sweeps", "load_model", "open_recording"]
+__all__ = ["BeamtrackError", "Client", "Locator", "Poses", "Sweeps", "load_model", "open_recording"]
 
 _HOMES = {
     "BeamtrackError": ("beamtrack_collector.errors", "BeamtrackError"),
     "Client": ("beamtrack.client", "Client"),
+    "Locator": ("beamtrack_inference.service.locator", "Locator"),
     "Poses": ("beamtrack_collector.records", "Poses"),
     "Sweeps": ("beamtrack_collector.records", "Sweeps"),
     "load_model": ("beamtrack_inference.model", "load_model"),

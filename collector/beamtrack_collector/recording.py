@@ -182,7 +182,7 @@ class Recording:
 
     def events(self) -> list[Event]:
         rows = self._query("SELECT * FROM events ORDER BY time, rowid")
-        return [Event(*row[:3], json.loads(row[3])) for row in rows]
+        return [Event(at, kind, router, json.loads(detail)) for at, kind, router, detail in rows]
 
     # Writing
 

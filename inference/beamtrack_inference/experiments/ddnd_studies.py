@@ -5,7 +5,7 @@ from typing import Literal
 
 from beamtrack_inference.kinds import Options
 
-QUICK_EFFORT = {"paper": 0.1, "ddnd": 0.1, "tracker": 0.25, "svr": 0.2, "fcnn": 0.3}
+QUICK_EFFORT = {"paper": 0.08, "ddnd": 0.08, "tracker": 0.25, "svr": 0.2, "fcnn": 0.3}
 WINDOWS = (2, 5, 8)
 Supervision = Literal["dense", "regular"]
 

@@ -111,16 +111,15 @@ class Experiment:
 
     def _write_recorded(self, name: str, done: Path) -> str:
         rows: list[Row] = []
-        shown = {}
+        shown: dict[str, Errors] = {}
         for entry in self._entries(name):
             ahead = entry.measure == "ahead"
             for seed in range(self.seeds):
                 folders = [done / trial.key(self._data) for trial in self._trials(entry, seed)]
                 main = "ahead" if ahead else f"{entry.measure}-smooth"
                 errors = [read_errors(folder, main) for folder in folders]
-                row = {"variant": entry.name, "seed": seed} | _summarise(
-                    errors, "" if ahead else "smooth "
-                )
+                row: dict[str, str | float] = {"variant": entry.name, "seed": seed}
+                row |= _summarise(errors, "" if ahead else "smooth ")
                 if not ahead:
                     live = [read_errors(folder, f"{entry.measure}-live") for folder in folders]
                     row["live mean"] = _summarise(live, "")["mean"]

@@ -1,5 +1,6 @@
 """Runs tasks on the local cores or on Ray, and keeps what each wrote, so that a run can resume."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -67,7 +68,7 @@ def _on_ray(tasks: Mapping[str, Task], address: str) -> Iterator[Outcome]:
     except ImportError as error:
         raise BeamtrackError("--ray needs the `ray` extra: pip install '.[ray]'") from error
     try:
-        ray.init(address, include_dashboard=False, logging_level="ERROR")
+        ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
         raise BeamtrackError(f"no Ray cluster answers at {address}: {error}") from error
     try:
