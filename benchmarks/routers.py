@@ -36,7 +36,7 @@ FIELDS = [
 
 
 def every_row(dumps: list[bytes]) -> int:
-    """The method of tpy, the Talon tools' library: seven expressions on each of 256 rows."""
+    """tpy's method, written anew and precompiled: seven expressions on each of 256 rows."""
     for dump in dumps:
         frames = []
         for row in dump.decode().splitlines()[2:-1]:

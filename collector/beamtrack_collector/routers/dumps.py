@@ -19,25 +19,25 @@ WRONG_VERSION = f"v4 firmware (4.1.0.55) runs under the v5 driver, which misread
 
 
 def _row(pattern: str) -> re.Pattern[str]:
-    """Columns are padded to a width, and pasting changes the padding."""
-    padded = pattern.replace("MAC", "([0-9a-f:]{17})").replace(" ", "[ \t]*+")
-    return re.compile(rf"^[ \t]*+\[{padded}\]$", re.MULTILINE | re.ASCII)
+    """In the pattern, ~ stands for a column's padding."""
+    padded = pattern.replace("MAC", "([0-9a-f:]{17})").replace("~", " *+")
+    return re.compile(rf"^ *+\[{padded}\]$", re.MULTILINE | re.ASCII)
 
 
 # v5's decimal SNR is wrong below zero, so only the hex is read.
 _V5 = _row(
-    r" (?:ctr: )?(\d{1,5}) src: MAC sec: (\d{1,3}) cdown: (\d{1,3}) dir: ([01])"
-    r" snr: [-\d.,]++ d[bB] \(0x([0-9a-f]{4,8})\)(?: tmstmp: -?\d++)? "
+    r"(?:ctr:|)~(\d{1,5}+) src: MAC sec:~(\d{1,3}+) cdown:~(\d{1,3}+) dir:~([01])"
+    r" snr:[-\d., ]++d[bB] \(0x([0-9a-f]{4,8}+)\)(?:| tmstmp:[-\d ]++)"
 )
-_V4 = _row(
-    r" sec: (\d{1,3}) rssi: (-?\d{1,10}) snr: (-?\d{1,10}) qd[bB] \( -?\d++ d[bB]\) src: MAC "
-)
+_V4 = _row(r"sec:~(\d{1,3}) rssi:~(-?\d{1,10}) snr:~(-?\d{1,10}) qd[bB] \([-\d ]++d[bB]\) src: MAC")
 HEADER = re.compile(r"counter:\s*(-?\d{1,10})\s*swps,\s*(-?\d{1,10})\s*pkts", re.I | re.ASCII)
 _DECIBELS = {
     f"{value & mask:04x}": value / 16
     for value in range(-16 * MAX_SNR, 16 * MAX_SNR + 1)
     for mask in (0xFFFF, 0xFFFFFFFF)
 }
+_NUMBERS = {f"{value:0{width}}": value for value in range(1000) for width in (1, 2, 3)}
+"""Looking up is faster than `int`."""
 
 Frame = tuple[int, str, int, int, int, float | None]
 """Sweep counter, source, direction, sector, countdown, and SNR in dB or None for no measurement."""
@@ -87,9 +87,10 @@ def parse_frames(rows: list[str]) -> list[Frame]:
     """One frame for each row."""
     text = "\n".join(rows)
     if len(fields := _V5.findall(text)) == len(rows):
+        number, decibels = _NUMBERS, _DECIBELS.get
         return [
-            (int(counter), source, int(direction), int(sector), int(left), _DECIBELS.get(snr))
-            for counter, source, sector, left, direction, snr in fields
+            (int(counter), source, number[way], number[sector], number[left], decibels(snr))
+            for counter, source, sector, left, way, snr in fields
         ]
     if len(fields := _V4.findall(text)) == len(rows):
         return _v4_frames(fields)

@@ -165,13 +165,8 @@ def _assemble(cursor: Cursor, fresh: list[str], span: Span) -> Step:
         return Step(cursor)
     frames = parse_frames(rows)
     end = _finished(frames) if fresh else old
-    groups: dict[tuple[int, str, int], dict[int, float]] = {}
-    begun = 0
-    for place, (counter, source, direction, sector, _, snr) in enumerate(frames[:end]):
-        if snr is not None and source != UNUSED:
-            groups.setdefault((counter, source, direction), {})[sector] = snr
-            if place < old:
-                begun = len(groups)
+    groups = _grouped(frames[:end])
+    begun = len(_grouped(frames[: min(old, end)]))
     sweeps, latest = [], cursor.latest
     dates = [*_spread(begun, cursor.held_span), *_spread(len(groups) - begun, span)]
     for ((_, source, direction), heard), (guess, first, last) in zip(
@@ -183,6 +178,20 @@ def _assemble(cursor: Cursor, fresh: list[str], span: Span) -> Step:
     held_span = (cursor.held_span[0] if end < old else span[0], span[1])
     moved = Cursor(*cursor[:4], latest, rows[end:], held_span)
     return Step(moved, sweeps, end - sum(map(len, groups.values())))
+
+
+def _grouped(frames: list[Frame]) -> dict[tuple[int, str, int], dict[int, float]]:
+    """SNRs by sector, for each counter, source and direction: one counter serves all stations."""
+    groups: dict[tuple[int, str, int], dict[int, float]] = {}
+    last_counter, last_source, last_direction = -1, UNUSED, -1
+    for counter, source, direction, sector, _, snr in frames:
+        if snr is None or source == UNUSED:
+            continue
+        if counter != last_counter or source != last_source or direction != last_direction:
+            last_counter, last_source, last_direction = counter, source, direction
+            heard = groups.setdefault((counter, source, direction), {})
+        heard[sector] = snr
+    return groups
 
 
 def _finished(frames: list[Frame]) -> int:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,8 +39,7 @@ class SavedDump:
 def saved_dumps(path: Path) -> Iterator[SavedDump]:
     """The dumps of one file, in order. Prompts, titles and blank lines are passed over."""
     dump, first = SavedDump(), None
-    for number, line in _lines(path):
-        row = line.startswith("[") and is_row(line)
+    for number, (line, row) in _lines(path):
         if not row and _ROW_START.search(line):
             raise BeamtrackError(
                 f"{path}: line {number} is cut off or damaged; delete the dump that it is in"
@@ -64,15 +63,21 @@ def saved_dumps(path: Path) -> Iterator[SavedDump]:
         raise BeamtrackError(f"{path}: the times follow their dumps; put each before its dump")
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
+def _lines(path: Path) -> Iterator[tuple[int, tuple[str, bool]]]:
     require_file(path, "a saved sweep_dump")
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE), ""), 1):
             if "\0" in line or len(line) == MAX_LINE:
                 raise BeamtrackError(f"{path}: is not a sweep_dump saved as UTF-8 text")
-            # One padding for all, so that rows can be compared between files.
-            if words := line.lower().split():
-                yield number, " ".join(words)
+            if not line.isspace():
+                yield number, _tidy(line)
+
+
+@lru_cache(maxsize=2 * RING_ROWS)  # Most rows were in the read before.
+def _tidy(line: str) -> tuple[str, bool]:
+    """The line with one padding, so that files can be compared, and whether it is a row."""
+    text = " ".join(line.lower().split())
+    return text, is_row(text)
 
 
 def _is_next(dump: SavedDump, row: str) -> bool:

@@ -117,6 +117,18 @@ def test_collecting_across_a_reboot_leaves_nothing_running_and_no_password(tmp_p
         ]
 
 
+@both
+def test_polling_goes_on_when_the_session_keys_are_renewed(tmp_path, kind, monkeypatch):
+    """At 20 reads a second, that happens about every 20 minutes."""
+    monkeypatch.setattr(paramiko.Packetizer, "REKEY_BYTES", 100_000)
+    with serving(kind, tmp_path) as server, connect(tmp_path, server.port) as connection:
+        server.write_dump(Ring().dump())
+        poll = connection.loop(scripts.POLL)
+        for _ in range(30):
+            poll.ask()
+            assert poll.reply().output == Ring().dump()
+
+
 def test_the_scripts_run_under_busybox(tmp_path):
     with serving("dropbear", tmp_path) as server:
         site = site_of(tmp_path, server.port, 'traffic = "127.0.0.1"\ntraffic_tool = "iperf3"')

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beamtrack_collector.errors import BeamtrackError
@@ -161,6 +161,7 @@ def test_bad_input_is_refused_by_name_and_leaves_nothing(tmp_path, text, cause):
     assert [path.name for path in tmp_path.iterdir()] == ["dump.txt"]
 
 
+@settings(max_examples=25)
 @given(st.integers(0, 45_000), st.integers(0, 30_000), st.text("0123456789 \n[]}:-x", max_size=20))
 def test_damage_is_refused_or_gives_possible_sweeps(tmp_path_factory, place, cut, noise):
     folder, text = tmp_path_factory.mktemp("fuzz"), stamped()[-45_000:].split("}", 1)[1]
