@@ -9,7 +9,7 @@ SECTORS = np.array([*range(31), *range(59, 64)])
 ELEMENTS = 32
 BEARINGS = 720
 """Patterns are tables over this many equal steps of azimuth, from straight ahead."""
-AZIMUTH = np.arange(BEARINGS) * (2 * np.pi / BEARINGS)
+AZIMUTH = np.arange(BEARINGS, dtype=np.float64) * (2 * np.pi / BEARINGS)
 
 
 def bearing_index(angle: Floats) -> Integers:
@@ -21,7 +21,8 @@ def transmit_patterns(rng: np.random.Generator) -> Singles:
     place = rng.uniform([-0.5, -1.1], [0.5, 1.1], (ELEMENTS, 2))  # wavelengths
 
     def phase(azimuth: Floats) -> Floats:
-        return 2 * np.pi * np.column_stack([np.cos(azimuth), np.sin(azimuth)]) @ place.T
+        toward = np.column_stack([np.cos(azimuth), np.sin(azimuth)])
+        return np.asarray(2 * np.pi * toward @ place.T, dtype=np.float64)
 
     aims = rng.permutation(np.linspace(-2.6, 2.6, len(SECTORS)))
     step = np.pi / 2  # two-bit phase shifters

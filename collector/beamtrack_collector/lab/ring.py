@@ -56,8 +56,8 @@ class Ring:
 
 
 def dump_text(sweeps: int, frames: int, rows: bytes) -> bytes:
-    signed = [(count + 2**31) % 2**32 - 2**31 for count in (sweeps, frames)]
-    return b"Counter: %d swps, %d pkts\nSector Sweep Dump: {\n%b}\n" % (*signed, rows)
+    sweeps, frames = ((count + 2**31) % 2**32 - 2**31 for count in (sweeps, frames))
+    return b"Counter: %d swps, %d pkts\nSector Sweep Dump: {\n%b}\n" % (sweeps, frames, rows)
 
 
 def entry_row(entry: bytes) -> bytes:

@@ -50,7 +50,7 @@ class Server:
             for transport in self._transports:
                 # Closing alone would not wake the thread that is reading the socket.
                 with suppress(OSError):
-                    transport.sock.shutdown(socket.SHUT_RDWR)  # type: ignore[union-attr]
+                    transport.sock.shutdown(socket.SHUT_RDWR)
                 transport.close()
             self._transports.clear()
 

@@ -109,7 +109,7 @@ class Drive:
             direction=RESPONDER,
             arrival=time + _poll_delay(time),
         )
-        return sweeps[~np.isnan(snr).all(axis=1)]
+        return sweeps[np.flatnonzero(np.isfinite(snr).any(axis=1))]
 
 
 @dataclass(frozen=True, slots=True)
