@@ -24,7 +24,11 @@ def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
     )
     logged = time.monotonic()
     with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
     ) as bar:
         task = bar.add_task(title, total=1.0, note="")
 
