@@ -95,7 +95,7 @@ class Client:
         from websockets.sync.client import connect
 
         self.stations()  # a wrong token or origin is best explained over HTTP
-        query = urlencode({"station": stations}, doseq=True)
+        query = urlencode({"station": stations}, doseq=True, quote_via=quote)
         url = f"ws{self.url.removeprefix('http')}/v1/stream?{query}"
         try:
             with connect(

@@ -89,7 +89,7 @@ class Publisher:
         on_wait: Callable[[], None] | None = None,
     ) -> None:
         self._origin, self._on_wait = origin, on_wait
-        self.speed = 1.0
+        self.speed, self._subscribed = 1.0, False
         self.start_again()
         address = endpoint(address, keys)
         with ExitStack() as stack:
@@ -131,8 +131,10 @@ class Publisher:
         self._windows: dict[str, _Window] = {}
 
     def wait_for_subscriber(self, seconds: float) -> bool:
-        """Whether someone has subscribed. What is sent before that reaches nobody."""
-        return bool(self._socket.poll(int(1000 * seconds)))
+        """Whether someone is subscribed. What is sent before that reaches nobody."""
+        while self._socket.poll(0 if self._subscribed else int(1000 * seconds)):
+            self._subscribed = self._socket.recv().startswith(b"\x01")
+        return self._subscribed
 
     def publish(self, sweeps: Sweeps) -> None:
         """Add new sweeps of any stations, and send the windows that changed."""

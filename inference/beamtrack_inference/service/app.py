@@ -20,6 +20,7 @@ from beamtrack_inference.service.locator import UnknownStationError
 from beamtrack_inference.service.metrics import Metrics
 from beamtrack_inference.service.push import Hub
 from beamtrack_inference.service.routes import PROBLEMS, answer, reading_routes, writing_routes
+from beamtrack_inference.service.shortcut import with_shortcut
 
 DESCRIPTION = """Positions from 60 GHz Wi-Fi, in metres, radians and Unix seconds.
 
@@ -63,7 +64,11 @@ def create_app(
         # FastAPI's own pages would load their scripts from the internet.
         docs_url=None,
         redoc_url=None,
-        exception_handlers={BeamtrackError: _refuse, RequestValidationError: _name_the_field},
+        exception_handlers={
+            400: _unreadable,
+            BeamtrackError: _refuse,
+            RequestValidationError: _name_the_field,
+        },
     )
     for routes in (reading_routes(feed, hub), writing_routes(feed), dashboard_routes(feed, floor)):
         app.include_router(routes)
@@ -87,7 +92,7 @@ def create_app(
         """In Prometheus's text format."""
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
-    return _counting(Guard(app, token), metrics)
+    return _counting(Guard(with_shortcut(app, feed), token), metrics)
 
 
 def _counting(app: ASGIApp, metrics: Metrics) -> ASGIApp:
@@ -104,6 +109,10 @@ def _counting(app: ASGIApp, metrics: Metrics) -> ASGIApp:
 
 async def _refuse(_: Request, error: BeamtrackError) -> Response:
     return answer(Problem(str(error)), 404 if isinstance(error, UnknownStationError) else 422)
+
+
+async def _unreadable(_: Request, __: Exception) -> Response:
+    return answer(Problem("body: is not UTF-8 text, or is nested too deeply"), 400)
 
 
 async def _name_the_field(_: Request, error: RequestValidationError) -> Response:

@@ -39,12 +39,19 @@ MAX_RUNS = 16
 class Feed:
     """Turns stream messages into positions. An `origin` of None takes the first window's."""
 
-    def __init__(self, model: Model, subscriber: Subscriber, origin: Origin | None = None) -> None:
-        self.subscriber, self.origin, self.clock = subscriber, origin, StreamClock()
+    def __init__(
+        self,
+        model: Model,
+        subscriber: Subscriber,
+        origin: Origin | None = None,
+        clock: StreamClock | None = None,
+    ) -> None:
+        self.subscriber, self.origin, self.clock = subscriber, origin, clock or StreamClock()
         self.locator = Locator(model, origin or "live", self.clock.now)
         self.ignored: Counter[str] = Counter(other_origin=0, out_of_step=0, malformed=0)
         self.on_update: Callable[[list[str], float], None] = lambda *_: None
         """Is told which stations moved, and how many seconds the model took."""
+        self.busy = False
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="feed", daemon=True)
@@ -95,6 +102,7 @@ class Feed:
     def step(self, seconds: float = IDLE_SECONDS) -> None:
         """Take in all that is queued, then run the model once for it."""
         for message in self.subscriber.drain(seconds):
+            self.busy = True
             with self._lock:
                 self.take(message)
         with self._lock:
@@ -105,6 +113,7 @@ class Feed:
             if self._stepped - self._expired > 1:
                 self._expired = self._stepped
                 self.locator.expire()
+        self.busy = False
         if moved:
             self.on_update(moved, self._stepped - began)
 

@@ -1,0 +1,202 @@
+"""The service beside an empty FastAPI route, its delay and its memory, with a default-size DDND.
+
+Needs wrk. The sweeps are simulated, and the model is trained only long enough to have its size.
+"""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import httpx
+import numpy as np
+import psutil
+from websockets.sync.client import connect
+
+from beamtrack_collector.lab.offline import write_recording
+from beamtrack_collector.lab.simulation import simulate
+from beamtrack_collector.records import Sweeps
+from beamtrack_collector.stream import Origin, Publisher
+
+STATIONS = 100
+ROUNDS = 3
+WRK_SECONDS = 2
+DELAY_SECONDS = 6
+POOL = simulate(60, seed=3, rate=20).sweeps
+EMPTY_ROUTE = """
+import socket, sys, fastapi, uvicorn
+app = fastapi.FastAPI()
+@app.get("/")
+async def empty():
+    return {}
+lean = dict(log_level="warning", proxy_headers=False, server_header=False, access_log=False)
+config = uvicorn.Config(app, **lean)
+uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+"""
+EVERY_STATION = f"""
+local requests, turn = {{}}, 0
+function init() for n = 0, {STATIONS - 1} do
+  requests[n] = wrk.format(nil, "/v1/stations/robot" .. n .. "/position") end end
+function request() turn = (turn + 1) % {STATIONS} return requests[turn] end
+"""
+
+
+def sweeps(times: np.ndarray, stations: np.ndarray) -> Sweeps:
+    rows = (times * 20 + 11 * stations).astype(np.int64) % len(POOL)
+    names = np.array([f"robot{number}" for number in stations], dtype=object)
+    return replace(POOL[rows], time=times, arrival=times, station=names)
+
+
+def fill_windows(publisher: Publisher, stations: int, rate: int) -> None:
+    """Every later message then carries a full 30 s."""
+    for station in range(stations):
+        times = time.time() - np.arange(30 * rate)[::-1] / rate
+        publisher.publish(sweeps(times, np.full(len(times), station)))
+
+
+@contextmanager
+def child(*command: object, **options: object) -> Iterator[subprocess.Popen]:
+    with subprocess.Popen([sys.executable, *map(str, command)], text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def service(model: Path, origin: Origin) -> Iterator[tuple[str, Publisher, psutil.Process]]:
+    on_wait = (lambda: None) if origin == "replay" else None
+    with Publisher("127.0.0.1:*", origin, on_wait=on_wait) as publisher:
+        options = ("--port", 0, "--stream", publisher.address)
+        with child("-m", "beamtrack", "serve", model, *options, stderr=subprocess.PIPE) as process:
+            url = process.stderr.readline().split()[-1]
+            httpx.get(f"{url}/readyz", timeout=60, trust_env=False).raise_for_status()
+            publisher.wait_for_subscriber(60)
+            yield url, publisher, psutil.Process(process.pid)
+
+
+def counted(url: str, outcome: str) -> float:
+    text = httpx.get(f"{url}/metrics", timeout=60, trust_env=False).text
+    return float(re.search(rf'"{outcome}"}} (\S+)', text)[1])
+
+
+@contextmanager
+def stations_sweeping(publisher: Publisher, rate: int) -> Iterator[None]:
+    """As a collector that reads its routers 20 times a second publishes them."""
+    stop, phases = threading.Event(), np.arange(STATIONS) / STATIONS
+
+    def run() -> None:
+        before = time.time()
+        while not stop.wait(0.05 - time.time() % 0.05):
+            now = time.time()
+            due = np.flatnonzero((now * rate + phases) // 1 > (before * rate + phases) // 1)
+            publisher.publish(sweeps(np.full(len(due), now), due))
+            before = now
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def wrk(url: str, *options: object) -> float:
+    command = ["wrk", "-t1", "-c32", f"-d{WRK_SECONDS}s", *map(str, options), url]
+    report = subprocess.check_output(command, text=True)
+    if "Non-2xx" in report or "Socket errors" in report:
+        raise RuntimeError(report)
+    return float(re.search(r"Requests/sec:\s*(\S+)", report)[1])
+
+
+def throughput(model: Path, script: Path, rate: int) -> str:
+    """The empty route is timed while no station sweeps, so it has the machine to itself."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        child("-c", EMPTY_ROUTE, listener.fileno(), pass_fds=[listener.fileno()]),
+        service(model, "live") as (url, publisher, _),
+    ):
+        empty_url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        httpx.get(empty_url, timeout=60, trust_env=False).raise_for_status()
+        fill_windows(publisher, STATIONS, rate)
+        rounds, solved = [], 0.0
+        for _ in range(ROUNDS):
+            empty, before = wrk(empty_url), counted(url, "solved")
+            with stations_sweeping(publisher, rate):
+                rounds.append((empty, wrk(url, "-s", script)))
+            solved += counted(url, "solved") - before
+    empty, ours = np.median(rounds, axis=0)
+    return (
+        f"| Position requests a second, {STATIONS} stations at {rate} Hz | {ours:,.0f}: "
+        f"{ours / empty:.0%} of an empty route's {empty:,.0f}, while solving "
+        f"{solved / ROUNDS / WRK_SECONDS:,.0f} windows a second |"
+    )
+
+
+def delays(model: Path) -> Iterator[str]:
+    """From before the publisher packs a window until a reader has parsed its position."""
+    with (
+        service(model, "live") as (url, publisher, _),
+        connect(f"ws{url[4:]}/v1/stream", proxy=None, max_queue=None) as reader,
+    ):
+        fill_windows(publisher, 8, 10)
+        for together, title in ((1, "one after another"), (8, "all at the same moment")):
+            seconds, period = [], together / 80
+            for turn in range(round(DELAY_SECONDS / period)):
+                time.sleep(period - time.time() % period)
+                sent = time.time()
+                fresh = sweeps(np.full(together, sent), (np.arange(together) + turn) % 8)
+                waiting = set(fresh.station)
+                publisher.publish(fresh)
+                while waiting:
+                    position = json.loads(reader.recv(60))
+                    swept = position["time"] - position["age"]
+                    if position["station"] in waiting and abs(swept - sent) < 1e-5:
+                        waiting.remove(position["station"])
+                        seconds.append(time.time() - sent)
+            median, high = 1000 * np.percentile(seconds, [50, 99])
+            yield (
+                f"| Window sent to position pushed, 8 stations at 10 Hz, {title} | "
+                f"median {median:.1f} ms, 99% within {high:.1f} ms |"
+            )
+
+
+def memory(model: Path, rate: int = 3, marks: tuple[int, ...] = (80, 160)) -> str:
+    """As a lossless replay, which fills the 60 s of history in a few seconds."""
+    sizes, step = [], 0
+    with service(model, "replay") as (url, publisher, process):
+        for mark in marks:
+            while step < mark * rate:
+                publisher.publish(sweeps(np.full(STATIONS, step / rate), np.arange(STATIONS)))
+                step += 1
+            while counted(url, "solved") < step * STATIONS:
+                time.sleep(0.2)
+            sizes.append(f"{process.memory_info().rss / 1e6:.0f} MB after {mark} s")
+    return f"| Memory, {STATIONS} stations at {rate} Hz | {', '.join(sizes)} of sweeps |"
+
+
+def main() -> None:
+    from beamtrack_inference.kinds import Options
+    from beamtrack_inference.training import train
+
+    with TemporaryDirectory() as scratch:
+        drive, model, script = (Path(scratch, name) for name in ("drive.beam", "model", "wrk.lua"))
+        write_recording(drive, 120, seed=1, rate=10)
+        train([drive], Options("ddnd", effort=0.002))[0].save(model)
+        script.write_text(EVERY_STATION)
+        print("| Work | Result |\n|---|---|")
+        print(throughput(model, script, rate=3), throughput(model, script, rate=10), sep="\n")
+        print(*delays(model), memory(model), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+# From the repository's root: docker build --file deploy/Dockerfile --tag beamtrack .
+FROM python:3.11-slim AS build
+RUN python -m venv /opt/beamtrack
+WORKDIR /src
+COPY requirements.lock ./
+# Collecting and serving never import torch, which would be most of the image.
+RUN grep -v '^torch' requirements.lock > serving.lock \
+ && /opt/beamtrack/bin/pip install --no-cache-dir --no-deps --requirement serving.lock
+COPY pyproject.toml README.md ./
+COPY beamtrack beamtrack
+COPY collector collector
+COPY inference inference
+COPY firmware_patches firmware_patches
+RUN /opt/beamtrack/bin/pip install --no-cache-dir --no-deps .
+
+FROM python:3.11-slim
+COPY --from=build /opt/beamtrack /opt/beamtrack
+RUN useradd --uid 1000 beamtrack
+USER beamtrack
+ENV PATH=/opt/beamtrack/bin:$PATH PYTHONUNBUFFERED=1
+ENTRYPOINT ["beamtrack"]
