@@ -57,4 +57,4 @@ class Features:
                 total = sides[..., None] * (sums[edge] - sums[middle]) + BORROWED * mean
                 mean = total / (np.abs(edge - middle)[..., None] + BORROWED)
                 columns.append(mean)
-        return np.hstack(np.concatenate(columns, axis=2, dtype=np.float32))
+        return np.hstack(list(np.concatenate(columns, axis=2, dtype=np.float32)))

@@ -13,6 +13,8 @@ from beamtrack_inference.label_free.spectral import spectral
 SLOW_FEATURES = 16
 SPECTRAL_PENALTY, REFINING_PENALTY = 1e-7, 1e-5
 REFINING_LANDMARKS = 200
+MISFIT = 0.002
+"""Of the start's unit variance."""
 JITTERS = 10.0 ** np.arange(-5, -2.9, 0.5)
 """The refinement's choices, as shares of the prior's variance."""
 
@@ -34,15 +36,15 @@ class Inverse:
         return self.top(self.slow(rows) if self.stacked else rows)
 
 
-def likeliest_jitter(time: Floats, xy: Floats, motion: Motion) -> float:
-    """Of the JITTERS, the one under which a trajectory is most likely, at its best scale."""
+def with_likeliest_jitter(motion: Motion, time: Floats, xy: Floats) -> Motion:
+    """With that of the JITTERS under which a trajectory, at its best scale, is most likely."""
 
-    def density(share: float) -> float:
-        prior = Prior(replace(motion, jitter=share * motion.stationary[0, 0]), time)
+    def density(candidate: Motion) -> float:
+        prior = Prior(candidate, time)
         energy = np.vdot(xy, prior.precision_times(xy))
         return float(xy.shape[1] * prior.log_normaliser - xy.size / 2 * np.log(energy))
 
-    return float(max(JITTERS, key=density))
+    return max((replace(motion, jitter=j) for j in JITTERS * motion.stationary[0, 0]), key=density)
 
 
 def learn_inverse(
@@ -50,24 +52,18 @@ def learn_inverse(
 ) -> Inverse:
     """Find the spectral solution, then climb the exact likelihood from it.
 
-    The likelihood knows no measurement noise, and would gain by amplifying it. So where the
-    spectral trajectory jitters, the climb is over maps of the slow features, which hold less noise.
+    The climb is in a small basis. Where the measurements lie on a surface too winding for that
+    basis to hold even the start, it is over maps of the slow features, which have unrolled it.
     """
     kernel = Kernel.on(pick_landmarks(rows, landmarks, rng))
     slow, costs = spectral(time, rows, kernel, motion, SPECTRAL_PENALTY, SLOW_FEATURES)
     start = slow(rows)[:, :DIMENSIONS]
     slow = slow.scaled(costs[0] / costs)
-    share = likeliest_jitter(time, start, motion)
-    stacked = bool(share > JITTERS[0])
-    if stacked:
-        rows = slow(rows)
-    likelihood = Likelihood(
-        time,
-        rows,
-        Kernel.on(pick_landmarks(rows, REFINING_LANDMARKS, rng)),
-        replace(motion, jitter=share * motion.stationary[0, 0]),
-        REFINING_PENALTY,
-        tangents(rows),
-    )
-    top = likelihood.map_of(likelihood.refine(likelihood.weights_for(start)))
-    return Inverse(slow, top, stacked)
+    motion = with_likeliest_jitter(motion, time, start)
+    for inputs in (rows, slow(rows)):
+        small = Kernel.on(pick_landmarks(inputs, REFINING_LANDMARKS, rng))
+        likelihood = Likelihood(time, inputs, small, motion, REFINING_PENALTY, tangents(inputs))
+        weights = likelihood.weights_for(start)
+        if np.mean((likelihood.map_of(weights)(inputs) - start) ** 2) < MISFIT:
+            break
+    return Inverse(slow, likelihood.map_of(likelihood.refine(weights)), stacked=inputs is not rows)

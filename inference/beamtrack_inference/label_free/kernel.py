@@ -54,7 +54,7 @@ class Kernel:
         """
         values, vectors = np.linalg.eigh(self(self.landmarks).astype(np.float64))
         kept = np.flatnonzero(values > tolerance * values[-1])[::-1]
-        return vectors[:, kept] / np.sqrt(values[kept])
+        return np.asarray(vectors[:, kept] / np.sqrt(values[kept]))
 
     def slopes(self, rows: Floats, directions: Floats) -> Floats:
         """(n, t, m) Derivatives along each row's t `directions`, (n, t, D): the paper's Delta."""

@@ -94,7 +94,7 @@ class Graph:
         self._damping = DAMPING * (self._weights + np.array([0, 0, 1]))
 
     def _gradient(self, states: Floats, strain: Floats) -> Floats:
-        gradient = self._weights * unexplained(self._fitted, states)
+        gradient: Floats = self._weights * unexplained(self._fitted, states)
         pull = self._precision * strain
         gradient[1:] += pull
         gradient[:-1] -= np.einsum("nij,ni->nj", self._jacobian, pull)
@@ -103,7 +103,7 @@ class Graph:
     def _hessian_times(self, flat: Floats) -> Floats:
         change = flat.reshape(-1, 3)
         strain = change[1:] - np.einsum("nij,nj->ni", self._jacobian, change[:-1])
-        return self._gradient(change, strain) + (self._damping * change).ravel()
+        return np.asarray(self._gradient(change, strain) + (self._damping * change).ravel())
 
     def step(self, states: Floats, strain: Floats) -> Floats:
         """(n, 3) A Gauss-Newton step, by conjugate gradients preconditioned with the chain."""
@@ -123,7 +123,7 @@ def unexplained(fitted: Singles, values: Floats) -> Floats:
 
 def close_loops(steps: Steps, slow: Floats, fitted: Singles) -> Floats:
     """(n, 2) Positions that follow the odometry and are also a smooth map of the measurements."""
-    states = np.c_[np.zeros((len(slow), 2)), rough_turns(steps, slow)]
+    states: Floats = np.c_[np.zeros((len(slow), 2)), rough_turns(steps, slow)]
     travelled = np.abs(steps.move) + 0.01
     precision = steps.known[:, None] / np.outer(travelled, np.square([SLIP, SLIP, VEER]))
     scatter = float(5 * travelled.mean()) ** 2

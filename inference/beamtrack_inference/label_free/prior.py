@@ -78,7 +78,7 @@ class Prior:
         own = np.zeros((len(time), 2, 2))
         own[0] = np.linalg.inv(motion.stationary)
         own[:, 0, 0] += 1 / self._noise
-        bands = chain_bands(step, np.linalg.inv(covariance), own)
+        bands = chain_bands(step, np.asarray(np.linalg.inv(covariance)), own)
         self._factor = cholesky_banded(bands, lower=True)
         self._states = np.linalg.slogdet(np.concatenate([[motion.stationary], covariance]))[1].sum()
 

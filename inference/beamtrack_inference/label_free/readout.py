@@ -30,7 +30,7 @@ class Ridge:
         parts = [slice(start, stop) for start, stop in pairwise(edges)]
         self._folds = [parts[fold::FOLDS] for fold in range(FOLDS)]
         grams = [
-            sum((v := self._values[part].astype(np.float64)).T @ v for part in fold)
+            np.sum([(v := self._values[part].astype(np.float64)).T @ v for part in fold], axis=0)
             for fold in self._folds
         ]
         self._gram: Floats = np.sum(grams, axis=0)

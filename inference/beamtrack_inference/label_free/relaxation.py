@@ -1,6 +1,8 @@
 """The semidefinite relaxation (equation 6), whose optimum no map in the same basis can beat."""
 
 from dataclasses import dataclass
+from importlib import import_module
+from itertools import combinations
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import Floats
 from beamtrack_inference.label_free.likelihood import DIMENSIONS, Likelihood
 
+ROUNDED = 6
 MOST_ENTRIES = 10_000_000
 """Samples times basis functions squared: the size of the constraint matrix."""
 
@@ -17,7 +20,7 @@ class Relaxed:
     bound: float
     """At least `Likelihood.penalised` of any weights."""
     weights: Floats
-    """Rounded from the top eigenvectors of the optimum."""
+    """The best pair of the optimum's top eigenvectors."""
 
 
 def relax(likelihood: Likelihood) -> Relaxed:
@@ -34,7 +37,7 @@ def relax(likelihood: Likelihood) -> Relaxed:
             "use fewer of either, or the spectral solution"
         )
     try:
-        import cvxpy
+        cvxpy = import_module("cvxpy")
     except ImportError:
         raise BeamtrackError(
             "the semidefinite relaxation needs cvxpy; run: pip install 'beamtrack[sdp]'"
@@ -55,5 +58,6 @@ def relax(likelihood: Likelihood) -> Relaxed:
     found = np.maximum(shares.value, 1e-9)
     found /= np.linalg.eigvalsh((found @ stretches).reshape(size, size))[-1]
     bound = likelihood.constant - DIMENSIONS / 2 * (1 + np.log(found / scale)).sum()
-    top = np.linalg.eigh(limit.dual_value).eigenvectors[:, -DIMENSIONS:]
-    return Relaxed(float(bound), likelihood.rescaled(whiten @ top))
+    top = (whiten @ np.linalg.eigh(limit.dual_value).eigenvectors[:, -ROUNDED:]).T
+    pairs = (likelihood.rescaled(np.column_stack(pair)) for pair in combinations(top, DIMENSIONS))
+    return Relaxed(float(bound), max(pairs, key=likelihood.penalised))

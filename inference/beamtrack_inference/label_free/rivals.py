@@ -75,6 +75,7 @@ def geodesic(rows: Floats, count: int, shortening: float | None) -> Embedding | 
     values, vectors = eigsh(
         (means + means[:, None] - means.mean() - squares) / 2, 2, which="LA", v0=means
     )
+    values, vectors = values[::-1], vectors[:, ::-1]
     axes = vectors / np.sqrt(values)
 
     def extend(new: Floats) -> Floats:

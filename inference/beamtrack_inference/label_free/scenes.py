@@ -37,7 +37,7 @@ def bouncing_walk(rng: np.random.Generator, count: int, speed: float, memory: fl
 def zigzag(count: int = 300) -> Floats:
     """(count, 2) Five strokes across the unit square."""
     along = np.linspace(0, 1, count)
-    return 0.15 + 0.7 * np.c_[along, np.abs(5 * along % 2 - 1)]
+    return 0.15 + 0.7 * np.column_stack([along, np.abs(5 * along % 2 - 1)])
 
 
 def observed(xy: Floats, measure: Callable[[Floats], Floats]) -> Scene:
@@ -60,7 +60,7 @@ def sensor_field(rng: np.random.Generator, count: int = 1500) -> Scene:
     alpha, beta = rng.uniform(0.5, 2, 100), rng.uniform(0.1, 1, 100)
 
     def measure(xy: Floats) -> Floats:
-        return alpha * np.exp(-beta * np.linalg.norm(xy[:, None] - sensors, axis=2))
+        return np.asarray(alpha * np.exp(-beta * np.linalg.norm(xy[:, None] - sensors, axis=2)))
 
     return observed(FIELD * bouncing_walk(rng, count, speed=0.03, memory=20), measure)
 

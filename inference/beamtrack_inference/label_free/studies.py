@@ -29,7 +29,7 @@ MOTION = Motion.wandering(20, jitter=0.01)
 """For every scene; its times count samples."""
 LANDMARK_SHARE = 0.4
 RELAXED_LANDMARKS = 30
-PERTURBATIONS = 30
+PERTURBATIONS = 20
 PAPERS_LIMIT_CM = 3.6
 
 
