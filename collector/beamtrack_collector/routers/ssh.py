@@ -148,7 +148,8 @@ class Connection:
         timer.start()
         try:
             yield
-        except (paramiko.SSHException, OSError, EOFError) as error:
+        # A damaged handshake surfaces as a ValueError from paramiko's decoding.
+        except (paramiko.SSHException, OSError, EOFError, ValueError) as error:
             if late.is_set():
                 raise StallError(f"no answer in {seconds:g} s; restart the router") from error
             cause = str(error) or "the connection closed"
