@@ -2,11 +2,10 @@
 
 import json
 import time as clock
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import quote, urlencode
 
 import httpx
@@ -34,8 +33,17 @@ class WrongOriginError(BeamtrackError):
     """The service's positions come from another source than this client takes."""
 
 
+class _Sounding(NamedTuple):
+    """One reading of the service's clock, and this machine's two clocks then."""
+
+    doubt: float
+    offset: float
+    wall: float
+    steady: float
+
+
 class Client:
-    """A connection to `beamtrack serve`.
+    """A connection to `beamtrack serve`. Threads may share it.
 
     Only `live` positions are accepted unless `origin` names another, so a replay cannot steer a
     robot. Times given and returned are on this machine's clock, however far off it is; in a
@@ -55,8 +63,7 @@ class Client:
         self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
         # A proxy named in the environment is for the internet, and must not see positions.
         self._http = httpx.Client(headers=self._headers, timeout=timeout, trust_env=False)
-        self._soundings: deque[tuple[float, float]] = deque(maxlen=8)
-        self._measured = -MEASURED_FOR_SECONDS
+        self._soundings: list[_Sounding] = []
 
     def __enter__(self) -> Self:
         return self
@@ -116,8 +123,10 @@ class Client:
                             answer = json.loads(socket.recv(0 if newest else None))
                             newest[answer["station"]] = answer
                     position = self._position(newest.pop(next(iter(newest))), self.clock_offset())
-                    if self.origin == "replay" or clock.time() - position.time < STALE_SECONDS:
+                    if self.origin == "replay" or abs(clock.time() - position.time) < STALE_SECONDS:
                         yield position
+                    else:  # or else the service's clock has moved, which this finds out
+                        self._request("GET", "/healthz")
         except (OSError, WebSocketException) as error:
             raise UnreachableError(f"{self.url}: the stream of positions ended: {error}") from error
 
@@ -139,16 +148,21 @@ class Client:
         """The service's clock minus this machine's, measured again every few seconds."""
         if self.origin == "replay":
             return 0.0
-        if clock.monotonic() - self._measured > MEASURED_FOR_SECONDS or self._clock_was_set():
-            self._soundings.clear()
+        if not self._valid_soundings():
             for _ in range(3):
                 self._request("GET", "/healthz")
-            self._measured, self._boot = clock.monotonic(), clock.time() - clock.monotonic()
-        doubt, offset = min(self._soundings)
-        return offset if abs(offset) > doubt + SAME_CLOCK_SECONDS else 0.0
+        best = min(self._soundings)
+        return best.offset if abs(best.offset) > best.doubt + SAME_CLOCK_SECONDS else 0.0
 
-    def _clock_was_set(self) -> bool:
-        return abs(clock.time() - clock.monotonic() - self._boot) > SAME_CLOCK_SECONDS
+    def _valid_soundings(self) -> list[_Sounding]:
+        """Those that are recent, and from after this machine's clock was last set."""
+        wall, steady = clock.time(), clock.monotonic()
+        return [
+            old
+            for old in self._soundings
+            if steady - old.steady < MEASURED_FOR_SECONDS
+            and abs((wall - old.wall) - (steady - old.steady)) < SAME_CLOCK_SECONDS
+        ]
 
     def _request(self, method: str, path: str, **options: Any) -> Any:
         sent = clock.time()
@@ -169,11 +183,16 @@ class Client:
 
     def _sound(self, doubt: float, offset: float) -> None:
         """The quickest exchange bounds the offset best, unless the service's clock has moved."""
-        if any(
-            abs(offset - old) > doubt + was + SAME_CLOCK_SECONDS for was, old in self._soundings
-        ):
-            self._soundings.clear()
-        self._soundings.append((doubt, offset))
+        agreeing = [
+            old
+            for old in self._valid_soundings()
+            if abs(offset - old.offset) <= doubt + old.doubt + SAME_CLOCK_SECONDS
+        ]
+        # Replaced in one step, so that threads may share a client.
+        self._soundings = [
+            *agreeing[-7:],
+            _Sounding(doubt, offset, clock.time(), clock.monotonic()),
+        ]
 
     def _accept(self, kind: type[Position | Station], answer: dict[str, Any]) -> dict[str, Any]:
         if answer["origin"] != self.origin:

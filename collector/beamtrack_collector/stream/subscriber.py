@@ -80,12 +80,12 @@ class Subscriber:
         """For each address: waiting, connected or refused."""
         return {link.address: link.state for link in self._links}
 
-    def drain(self, seconds: float, limit: int = MAX_DRAINED) -> Iterator[Message]:
+    def drain(self, seconds: float) -> Iterator[Message]:
         """Wait up to `seconds` for a message, then yield all that are queued."""
-        ready = dict(self._poller.poll(1000 * seconds))
+        ready = dict(self._poller.poll(int(1000 * seconds)))
         for link in self._links:
             if link.socket in ready:
-                yield from self._read(link, limit)
+                yield from self._read(link)
             elif time.monotonic() >= link.retry_at and link.monitor not in ready:
                 # After a failed handshake or an oversized frame, ZeroMQ gives up for good.
                 link.retry_at = inf
@@ -115,8 +115,8 @@ class Subscriber:
         self._poller.register(socket, zmq.POLLIN)
         self._poller.register(link.monitor, zmq.POLLIN)
 
-    def _read(self, link: _Link, limit: int) -> Iterator[Message]:
-        for _ in range(limit):
+    def _read(self, link: _Link) -> Iterator[Message]:
+        for _ in range(MAX_DRAINED):
             try:
                 message = decode(link.socket.recv(zmq.NOBLOCK))
             except zmq.Again:

@@ -32,8 +32,8 @@ class Pose(_Request):
 
 
 def as_poses(poses: list[Pose]) -> Poses:
-    """In time order; of several at one time, the last."""
-    rows = {pose.time: (pose.time, pose.x, pose.y, pose.yaw) for pose in poses}
+    """In time order; of several within one millisecond, the last."""
+    rows = {(t := round(pose.time, 3)): (t, pose.x, pose.y, pose.yaw) for pose in poses}
     return Poses.from_rows(sorted(rows.values()), "odom")
 
 

@@ -98,6 +98,6 @@ def _detail(history: History, sweeps_after: float, truth_after: float) -> dict[s
     detail: dict[str, Any] = {"truth": reference[reference.time > truth_after].rows(), "sweeps": []}
     if sweeps is not None:
         sweeps = sweeps[sweeps.arrival > sweeps_after][-MAX_DRAWN_SWEEPS:]
-        columns = [sweeps.arrival, sweeps.time, sweeps.channel, sweeps.snr]
+        columns = (sweeps.arrival, sweeps.time, sweeps.channel, sweeps.snr)
         detail["sweeps"] = np.ascontiguousarray(np.column_stack(columns))
     return detail

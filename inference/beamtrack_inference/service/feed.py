@@ -138,7 +138,10 @@ class Feed:
 
     def _run(self) -> None:
         while not self._stop.is_set():
-            self.step()
+            try:
+                self.step()
+            except Exception as error:  # the next window may be fine, and robots wait for it
+                self.notice("fault", f"A window was dropped by a fault in beamtrack: {error!r}")
 
     def _ignore(self, reason: str, text: str) -> None:
         self.ignored[reason] += 1

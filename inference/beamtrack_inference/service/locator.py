@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from math import inf, isfinite
 from operator import attrgetter
 
@@ -93,10 +94,15 @@ class Locator:
 
     def add_sweeps(self, sweeps: Sweeps) -> None:
         """Take in sweeps of any stations, and compute their positions."""
-        for station in dict.fromkeys(sweeps.station):
-            if history := self.admit(station):
-                self.merge(history, sweeps[sweeps.station == station])
-        self.update(every_arrival=True)
+        # In pieces, since each arrival's window is picked from all that is held.
+        sweeps = sweeps[np.argsort(sweeps.arrival, kind="stable")]
+        cuts = np.searchsorted(sweeps.arrival, sweeps.arrival[::BATCH]).tolist()
+        for first, end in pairwise([*cuts, len(sweeps)]):
+            piece = sweeps[first:end]
+            for station in dict.fromkeys(piece.station):
+                if history := self.admit(station):
+                    self.merge(history, piece[piece.station == station])
+            self.update(every_arrival=True)
         self.expire()
 
     def add_odometry(self, station: str, poses: Poses) -> None:

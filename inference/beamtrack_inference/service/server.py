@@ -52,7 +52,8 @@ def open_service(
 ) -> Iterator[Service]:
     if keys is None and not is_loopback(host):
         raise BeamtrackError(f"--host {host}: positions beyond loopback need a token; {REMEDY}")
-    token, floor = keys and read_token(keys), map_file and read_floor(map_file)
+    token = read_token(keys) if keys else None
+    floor = read_floor(map_file) if map_file else None
     stamp, loaded = file_stamp(model), load_tried(model)
     with ExitStack() as stack:
         feed = Feed(loaded, stack.enter_context(Subscriber(streams, keys)), origin)

@@ -22,7 +22,7 @@ from tests.services import ANY_PORT, PATIENCE, process, wait_for
 
 @contextmanager
 def replayed(model, path, log):
-    """A client of a `serve` process that has taken in the whole recording, and whose clock stands."""
+    """Replay into a `serve` process. Yields a call that holds its clock and gives a client."""
     with (
         Publisher(ANY_PORT, "replay", on_wait=lambda: None) as publisher,
         Recording(path) as recording,

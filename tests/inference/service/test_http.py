@@ -131,7 +131,7 @@ def test_odometry_is_taken_and_a_reset_forgets_it(served):
     assert served.http.post(f"{ROBOT}/odometry", json=POSE | {"time": stamp - 1}).is_success
     several = [POSE | {"time": stamp}, POSE | {"time": stamp - 0.5}]
     assert served.http.post(f"{ROBOT}/odometry", json=several).is_success
-    assert history.odometry.time.tolist() == [stamp - 1, stamp - 0.5, stamp]
+    assert history.odometry.time - stamp == pytest.approx([-1, -0.5, 0], abs=1e-3)
     assert served.http.post(f"{ROBOT}/reset").json()["status"] in ("warming_up", "lost")
     assert len(history.odometry) == 0
 

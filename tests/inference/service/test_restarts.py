@@ -116,3 +116,4 @@ def test_a_killed_collector_has_the_position_back_after_one_window(knn_file, tmp
                     wait_for(lambda: feed.locator.position("robot1").status == "tracking")
                 wait_for(lambda: feed.subscriber.states[stream] != "connected")
     assert feed.origin == "simulated"
+    assert feed.subscriber.counts["malformed"] == feed.ignored["malformed"] == 0
