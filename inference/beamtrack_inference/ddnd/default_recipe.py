@@ -54,7 +54,7 @@ class DefaultRecipe:
         self.sampler = Sampler(dataset.train, self.scales, self.rng)
         self.network = Network(self.scales).to(self.device)
         self.places = Places(self.sampler.poses.xy, self.rng).to(self.device)
-        self.peak_rate = K("lr", 5e-3) / (3 if earlier else 1)
+        self.peak_rate = K("lr", 1e-2) / (5 if earlier else 1)
         self.optimizer: torch.optim.Optimizer = torch.optim.AdamW(
             [*self.network.parameters(), *self.places.parameters()],
             betas=(0.9, 0.98),

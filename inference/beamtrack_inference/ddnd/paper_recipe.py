@@ -12,8 +12,7 @@ from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import Singles, pose_times
 from beamtrack_inference.dataset import Dataset, Segment
 from beamtrack_inference.ddnd.export import export
-from beamtrack_inference.ddnd.knobs import K
-from beamtrack_inference.ddnd.published import RNN, PublishedDDND
+from beamtrack_inference.ddnd.published import RNN, published_network
 from beamtrack_inference.ddnd.sequences import Layout, padded
 from beamtrack_inference.estimator import Weights
 from beamtrack_inference.kinds import Options
@@ -78,8 +77,7 @@ class PaperRecipe:
     def __init__(self, dataset: Dataset, options: Options) -> None:
         self.options = options
         self.layout = layout = measure(dataset, options)
-        self.network = PublishedDDND(layout) if options.kind == "ddnd" else RNN(layout)
-        self.network.to(options.device)
+        self.network = published_network(layout).to(options.device)
         dense = options.kind == "ddnd" and options.supervision == "dense"
         self.examples = examples(dataset.train, layout, dense=dense)
         if not self.examples:

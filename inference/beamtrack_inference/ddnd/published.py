@@ -117,3 +117,7 @@ class RNN(nn.Module):
         zeros = torch.zeros_like(projected[0, :, :HIDDEN])
         hidden = scan(cell, [zeros, zeros], [projected, decay]).transpose(0, 1)
         return self.xy_decoder(hidden) * self.layout.spread, hidden
+
+
+def published_network(layout: Layout) -> PublishedDDND | RNN:
+    return PublishedDDND(layout) if layout.kind == "ddnd" else RNN(layout)

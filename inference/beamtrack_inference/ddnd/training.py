@@ -10,8 +10,11 @@ import torch
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_inference.dataset import Dataset
 from beamtrack_inference.ddnd.default_recipe import DefaultRecipe
+from beamtrack_inference.ddnd.network import Network, Scales
 from beamtrack_inference.ddnd.paper_recipe import PaperRecipe
+from beamtrack_inference.ddnd.published import RNN, PublishedDDND, published_network
 from beamtrack_inference.ddnd.recipe import Recipe
+from beamtrack_inference.ddnd.sequences import Layout
 from beamtrack_inference.estimator import Weights
 from beamtrack_inference.kinds import Options, Progress
 
@@ -37,6 +40,17 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
         exported = recipe.export()
     parameters = {PARAMETER + name: value.numpy() for name, value in network.state_dict().items()}
     return Weights(exported.arrays | parameters, exported.settings, findings)
+
+
+def network_of(weights: Weights) -> Network | PublishedDDND | RNN:
+    """The torch module from which a model's graphs were exported."""
+    network: Network | PublishedDDND | RNN
+    if weights.settings["design"] == "default":
+        network = Network(Scales(**weights.settings["scales"]))
+    else:
+        network = published_network(Layout(**weights.settings["layout"]))
+    _restore(network, weights)
+    return network
 
 
 def _check_device(name: str) -> None:
@@ -75,9 +89,18 @@ def _repeatable(seed: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+def descend(recipe: Recipe, loss: torch.Tensor, rate: float) -> None:
+    """One step of the optimiser, unless the gradient is not finite."""
+    recipe.optimizer.param_groups[0]["lr"] = rate
+    recipe.optimizer.zero_grad()
+    torch.autograd.backward(loss)
+    if torch.nn.utils.clip_grad_norm_(recipe.network.parameters(), 1.0, foreach=True).isfinite():
+        recipe.optimizer.step()
+
+
 def _optimise(recipe: Recipe, progress: Progress) -> dict[str, object]:
     """Leave the best weights in the recipe's network."""
-    network, optimizer = recipe.network, recipe.optimizer
+    network = recipe.network
     best, best_error, done = deepcopy(network.state_dict()), inf, 0
 
     def validate() -> None:
@@ -90,11 +113,7 @@ def _optimise(recipe: Recipe, progress: Progress) -> dict[str, object]:
     try:
         validate()
         while done < recipe.steps:
-            optimizer.param_groups[0]["lr"] = recipe.learning_rate(done / recipe.steps)
-            optimizer.zero_grad()
-            recipe.loss().backward()  # type: ignore[no-untyped-call]
-            if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True).isfinite():
-                optimizer.step()
+            descend(recipe, recipe.loss(), recipe.learning_rate(done / recipe.steps))
             done += 1
             if (recipe.steps - done) % max(10, recipe.steps // VALIDATIONS) == 0:
                 validate()
