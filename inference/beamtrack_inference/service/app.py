@@ -26,7 +26,7 @@ DESCRIPTION = """Positions from 60 GHz Wi-Fi, in metres, radians and Unix second
 
 The WebSocket at /v1/stream pushes each station's Position at every sweep and about ten times a \
 second in between; add ?station=ID, once or more, to choose. A service started with --keys needs \
-the header `Authorization: Bearer TOKEN`."""
+the header Authorization: Bearer TOKEN."""
 
 
 def create_app(

@@ -22,7 +22,10 @@ function choose(station) {
   if (tracks.has(station)) tracks.get(station).seeded = false;
 }
 
-const point = ({ time, x, y, status, covariance }) => ({ time, x, y, status, radius: ellipse(covariance).major });
+function point({ time, x, y, status, covariance }) {
+  const shape = ellipse(covariance);
+  return { time, x, y, status, shape, radius: shape.major };
+}
 
 /** The service's own trajectory fills in what happened before this page looked. */
 async function seed(station, track) {

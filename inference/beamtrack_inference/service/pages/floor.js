@@ -4,6 +4,7 @@ import { INK, SECONDS, ellipse, label, roundUp, short, stroke, surface } from ".
 
 const MARGIN = 34;
 const TRAIL_PIECES = 12;
+const ELLIPSE_SECONDS = 2;
 
 export class Floor {
   /** `view` is null while the whole floor is fitted, and { x, y, scale } once the user moves it. */
@@ -85,6 +86,7 @@ export class Floor {
     for (const [name, xy] of Object.entries(state.model.routers)) drawRouter(pen, name, place(...xy));
     const ordered = state.stations.toSorted((a, b) => (a.station === chosen) - (b.station === chosen));
     for (const { station } of ordered) drawTrail(pen, place, tracks.get(station), station === chosen, state.now);
+    if (tracks.has(chosen)) drawPastEllipses(pen, place, scale, tracks.get(chosen));
     pen.globalAlpha = 0.75;
     stroke(pen, truth.map(([, east, north]) => place(east, north)), INK.text, 1.25, [3, 5]);
     pen.globalAlpha = 1;
@@ -141,11 +143,24 @@ function drawTrail(pen, place, { points, colour }, isChosen, now) {
   for (let first = 0; first < points.length - 1; first += length) {
     const piece = points.slice(first, first + length + 1).filter(({ status }) => status !== "lost");
     if (!piece.length) continue;
-    pen.globalAlpha = Math.max(1 - (0.85 * (now - piece[0].time)) / SECONDS, 0) * (isChosen ? 1 : 0.6);
+    pen.globalAlpha = Math.max(1 - (0.8 * (now - piece[0].time)) / SECONDS, 0) * (isChosen ? 1 : 0.8);
     pen.lineCap = "butt";
     stroke(pen, piece.map(({ x, y }) => place(x, y)), colour, isChosen ? 2.5 : 1.5);
   }
   Object.assign(pen, { globalAlpha: 1, lineCap: "round" });
+}
+
+/** One every few seconds along the trail. Large ones would hide the floor, and are left out. */
+function drawPastEllipses(pen, place, scale, { points, colour }) {
+  Object.assign(pen, { fillStyle: `${colour}12`, strokeStyle: `${colour}40`, lineWidth: 1 });
+  points.forEach(({ time, x, y, shape: { major, minor, angle } }, index) => {
+    const due = Math.floor(time / ELLIPSE_SECONDS) > Math.floor(points[index - 1]?.time / ELLIPSE_SECONDS);
+    if (!due || major * scale > 60) return;
+    pen.beginPath();
+    pen.ellipse(...place(x, y), major * scale, minor * scale, -angle, 0, 2 * Math.PI);
+    pen.fill();
+    pen.stroke();
+  });
 }
 
 function drawStation(pen, place, scale, position, ownColour, named) {
@@ -161,6 +176,12 @@ function drawStation(pen, place, scale, position, ownColour, named) {
   pen.stroke();
   pen.setLineDash([]);
 
+  if (truth) {
+    const [across, down] = place(truth[1], truth[2]);
+    stroke(pen, [[across - 4, down], [across + 4, down]], INK.text, 1.5);
+    stroke(pen, [[across, down - 4], [across, down + 4]], INK.text, 1.5);
+  }
+
   pen.save();
   pen.translate(x, y);
   pen.rotate(-(yaw ?? 0));
@@ -173,11 +194,6 @@ function drawStation(pen, place, scale, position, ownColour, named) {
   pen.fill();
   pen.restore();
 
-  if (truth) {
-    const [across, down] = place(truth[1], truth[2]);
-    stroke(pen, [[across - 4, down], [across + 4, down]], INK.text, 1.5);
-    stroke(pen, [[across, down - 4], [across, down + 4]], INK.text, 1.5);
-  }
   if (named) {
     const text = status === "tracking" ? station : `${station} (${status.replace("_", " ")})`;
     pen.font = "600 12px Inter, system-ui, sans-serif";
