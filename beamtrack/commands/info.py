@@ -20,7 +20,7 @@ def info(
     """Show what a recording or a model holds."""
     from beamtrack.terminal import print_table
     from beamtrack_collector.files import require_file, stored_kind
-    from beamtrack_collector.overview.text import tables
+    from beamtrack_collector.overview.text import describe_sectors, tables
 
     require_file(file, "a recording or a model")
     kind = stored_kind(file)
@@ -35,7 +35,7 @@ def info(
         if plot or station:
             raise BeamtrackError(f"{file}: is a model; --plot and --station are for recordings")
         summary = describe_model(file)
-        shown = [list(_flattened(summary))]
+        shown = [list(_flattened(summary | {"sectors": describe_sectors(summary["sectors"])}))]
     if as_json:
         print(json.dumps(summary, indent=2))
         return

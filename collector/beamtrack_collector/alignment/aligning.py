@@ -10,7 +10,7 @@ import numpy as np
 
 from beamtrack_collector.alignment.inputs import Drive, Progress, drives
 from beamtrack_collector.alignment.labels import SweepTimes, no_overlap, store_labels
-from beamtrack_collector.alignment.offset import MAX_ERROR, Estimate, estimate_offset
+from beamtrack_collector.alignment.offset import MAX_ERROR, TOLERANCE, Estimate, estimate_offset
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import Floats, PoseKind
@@ -76,7 +76,7 @@ def _settle_timing(
     if offset != "auto" and not _overlap((start, end), times):
         raise no_overlap(motion, (start, end), drive.station, times)
     read = partial(recording.sweep_chunks, drive.station)
-    estimate = estimate_offset(read, times[-1] - times[0], motion.resampled(clock).poses, given)
+    estimate = estimate_offset(read, (times[0], times[-1]), motion.resampled(clock).poses, given)
     if offset == "auto":
         if estimate.offset is None or not estimate.usable:
             raise BeamtrackError(f"{motion.source}: {_why_not_auto(estimate)}")
@@ -88,11 +88,16 @@ def _settle_timing(
             f"{motion.source}: the poses do not fit the sweeps of {drive.station} as they are "
             f"stamped, and {estimate}; pass {remedy}, or --offset 0 to store them as they are"
         )
-    verdict = "not confirmed" if estimate.offset is None else "checked"
-    if estimate.contradicts:
-        verdict = "WARNING, the labels do not fit the sweeps"
-    note = f"offset {given:+.2f} s; {verdict}: {estimate}"
+    note = f"offset {given:+.2f} s; {_verdict(estimate, given)}: {estimate}"
     return _Timing(clock_name, clock.shifted(-given), given, None, note)
+
+
+def _verdict(estimate: Estimate, given: float) -> str:
+    if estimate.contradicts:
+        return "WARNING, the labels do not fit the sweeps"
+    if estimate.offset is None or abs(estimate.offset - given) > TOLERANCE + estimate.error:
+        return "neither confirmed nor ruled out"
+    return "checked"
 
 
 def _usual_clock(motion: Motion, times: Floats) -> ClockName:

@@ -45,11 +45,18 @@ class Estimate:
         return f"the data put the robot's clock {self.offset:+.2f} s ± {self.error:.2f} s ahead"
 
 
-def estimate_offset(read: ReadSweeps, heard: float, poses: Poses, given: float = 0.0) -> Estimate:
-    """`heard` is the seconds from the first sweep to the last; `poses` are on the robot's clock."""
+def estimate_offset(
+    read: ReadSweeps, heard: tuple[float, float], poses: Poses, given: float = 0.0
+) -> Estimate:
+    """`heard` runs from the first sweep to the last; `poses` are on the robot's clock."""
     block = float(np.ptp(poses.time)) + 60
-    queries = int(np.clip(20 * QUERIES[1] * block / max(heard, 1), *QUERIES))
-    peak = search(alike_pairs(read(-inf, inf), block, queries), poses, given)
+    length = max(heard[1] - heard[0], 1)
+    queries = int(np.clip(20 * QUERIES[1] * block / length, *QUERIES))
+    # Pairs count only if the poses cover both ends, so they are sought in blocks as long as the
+    # poses. In a longer recording, a second series of blocks bridges the cuts of the first.
+    starts = [heard[0], heard[0] + block / 2] if length > block else [heard[0]]
+    blocks = (each for start in starts for each in sample_blocks(read(start, inf), block))
+    peak = search(alike_pairs(blocks, queries), poses, given)
     if peak is None:
         return Estimate()
     if not _stands_out(peak):
@@ -68,9 +75,9 @@ def estimate_offset(read: ReadSweeps, heard: float, poses: Poses, given: float =
         fit = Fit(peak.offset, peak.half_width / 5, peak.half_width / 5)
     error = max(fit.error, MIN_ERROR)
     shift = fit.offset - given
-    # A receiver that averages over a second or two lags its poses by less than one of its sweeps
-    # can show. That is no fault of a clock, and costs a model next to nothing.
-    limit = max(TOLERANCE, 0.75 * fit.resolution + 1.5 * error)
+    # A receiver too coarse to show a second of motion in one sweep (Bluetooth, Wi-Fi scans) may
+    # average over as long, and so lag its poses. That is no fault of a clock.
+    limit = TOLERANCE + 2 * error + max(fit.resolution - 1, 0)
     both_agree = (peak.offset - given) * shift > shift**2 / 3
     return Estimate(fit.offset, error, bool(abs(shift) > limit and both_agree))
 

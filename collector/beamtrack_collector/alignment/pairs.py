@@ -20,15 +20,14 @@ GAIN = 0.9
 """The share of a difference common to all sectors that is put down to blockage, and ignored."""
 
 
-def alike_pairs(chunks: Iterable[Sweeps], block_seconds: float, queries: int) -> Floats:
-    """(n, 2) earlier and later times, within blocks of time, from `queries` sweeps a block."""
-    pairs = [np.empty((0, 2))]
-    for block in sample_blocks(chunks, block_seconds):
-        pairs += [
-            _neighbours(link.time, link.snr, queries * len(link) // len(block))
-            for link in links(block)
-        ]
-    return np.unique(np.sort(np.concatenate(pairs), axis=1), axis=0)
+def alike_pairs(blocks: Iterable[Sweeps], queries: int) -> Floats:
+    """(n, 2) earlier and later times, sorted, from `queries` sweeps of each block."""
+    pairs = [
+        _neighbours(link.time, link.snr, queries * len(link) // len(block))
+        for block in blocks
+        for link in links(block)
+    ]
+    return np.unique(np.sort(np.concatenate([np.empty((0, 2)), *pairs]), axis=1), axis=0)
 
 
 def links(sweeps: Sweeps) -> Iterator[Sweeps]:

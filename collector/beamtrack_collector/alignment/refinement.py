@@ -17,11 +17,11 @@ MAX_LANDMARKS = 80
 SWEEPS_PER_LANDMARK = 15
 PLACE_SCALE = 0.3
 """Of the route's radius: a move that matters as much as a turn of 1 / HEADING_SCALE radians."""
-HEADING_SCALE = 1.5
+HEADING_SCALE = 2.0
 MIN_REACH, MAX_REACH = 0.3, 4.0
 WIDTH = 8.0
 """Of a kernel, in squared distances between landmarks."""
-RIDGE = 0.01
+RIDGE = 0.2
 STUDENT_95 = 2.1
 MANY_SECTORS = 10
 """With more, a sweep's common gain (blockage, fading) can be told from its shape and is ignored."""
@@ -50,7 +50,7 @@ def refine(sweeps: Sweeps, poses: Poses, around: float, reach: float) -> Fit | N
     if not maps:
         return None
     times = np.concatenate([each.time for each in maps])
-    groups = time_groups(times, times)
+    groups = time_groups(times)
 
     def costs(offsets: Floats) -> Floats:
         """(offsets, groups)"""

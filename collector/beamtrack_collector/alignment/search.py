@@ -67,13 +67,11 @@ def search(pairs: Floats, poses: Poses, given: float) -> Peak | None:
     on_route = ~np.isnan(gains[0])
     if len(peaks) < 2 or on_route.sum() < MIN_PAIRS:
         return None
-    groups = time_groups(pairs[:, 0], pairs[on_route, 0])
-    sums = np.array([np.bincount(groups, gain, GROUPS) for gain in np.nan_to_num(gains)])
-    if (best := sums[0].sum()) <= 0:
+    sums = np.nansum(gains, axis=1)
+    if (best := sums[0]) <= 0:
         return None
-    ahead = sums[0] - sums[1:]
-    leads = ahead.mean(axis=1) / (ahead.std(axis=1, ddof=1) + 1e-9) * np.sqrt(GROUPS)
-    shares = sums[1:].sum(axis=1) / best
+    leads = np.array([_lead(pairs[:, 0], gains[0], other) for other in gains[1:]])
+    shares = sums[1:] / best
     half_width = peaks[0][1] * (offsets[1] - offsets[0]) / 2
     return Peak(
         candidates[0],
@@ -86,9 +84,17 @@ def search(pairs: Floats, poses: Poses, given: float) -> Peak | None:
     )
 
 
-def time_groups(times: Floats, sample: Floats) -> Integers:
-    """The group of each time, where each group holds as much of `sample` as the next."""
-    return np.searchsorted(np.quantile(sample, np.arange(1, GROUPS) / GROUPS), times)
+def time_groups(times: Floats) -> Integers:
+    """The group of each time, where each group holds as many as the next."""
+    return np.searchsorted(np.quantile(times, np.arange(1, GROUPS) / GROUPS), times)
+
+
+def _lead(times: Floats, best: Floats, other: Floats) -> float:
+    """In standard errors, over the pairs that fall on the route at either offset."""
+    used = ~(np.isnan(best) & np.isnan(other))
+    ahead = (np.nan_to_num(best) - np.nan_to_num(other))[used]
+    sums = np.bincount(time_groups(times[used]), ahead, GROUPS)
+    return float(sums.mean() / (sums.std(ddof=1) + 1e-9) * np.sqrt(GROUPS))
 
 
 def _points(route: Poses, times: Floats) -> Points:

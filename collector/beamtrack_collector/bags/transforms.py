@@ -99,7 +99,7 @@ def _chain(edges: Sequence[_Edge], stamps: Floats) -> Transform:
 def _steps(edge: _Edge, below: Sequence[_Edge], *, corrects: bool) -> Floats:
     """How far each change of one edge moves the robot.
 
-    Far from the origin of `odom`, a small turn of map>odom shifts it by metres and the robot hardly.
+    Far from the origin of `odom`, a small turn of map>odom moves it by metres, not the robot.
     """
     steps = [np.empty(0)]
     for first in range(0, len(edge.stamp) - 1, BATCH):

@@ -17,10 +17,15 @@ def tables(summary: dict[str, Any]) -> list[Rows]:
     return [_facts(summary), *(rows for rows in with_headers if len(rows) > 1)]
 
 
+def describe_sectors(numbers: list[int]) -> str:
+    """As "36: 0-30, 59-63"."""
+    sectors = np.array(numbers)
+    ranges = ("-".join(map(str, np.unique(sectors[run][[0, -1]]))) for run in runs(sectors, 1))
+    return f"{len(sectors)}: {', '.join(ranges)}"
+
+
 def _facts(summary: dict[str, Any]) -> Rows:
     sweeps, vague = summary["sweeps"], summary["sweeps"] - summary["well_dated"]
-    sectors = np.array(summary["sectors"])
-    ranges = ("-".join(map(str, np.unique(sectors[run][[0, -1]]))) for run in runs(sectors, 1))
     facts = {
         "map": summary["map"],
         "origin": summary["origin"],
@@ -28,7 +33,7 @@ def _facts(summary: dict[str, Any]) -> Rows:
         "duration": timedelta(seconds=round(summary["duration"])),
         "sweeps": f"{sweeps:,}, of which {summary['labelled']:,} have a pose",
         "badly dated": vague and f"{vague:,} sweeps, worse than {MAX_TIME_ERROR} s: never labelled",
-        "sectors": sweeps and f"{len(sectors)}: {', '.join(ranges)}",
+        "sectors": sweeps and describe_sectors(summary["sectors"]),
         "lost frames": f"{summary['lost_frames']:,}" if summary["lost_frames"] else "",
         "events": _counts(summary["events"]),
         "unlisted stations": _counts(summary["unlisted"]),

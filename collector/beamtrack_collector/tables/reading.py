@@ -22,7 +22,8 @@ from beamtrack_collector.tables.writing import FORMULA_START
 BLOCK_CHARACTERS = 4 << 20
 MISSING = ["", "nan", "NaN", "NAN", "NA", "na", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-"]
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-NO_DATA = re.compile(r'[\s,;|"]*$|\s*(#(?!N/A|\w+[!?])|```)')
+CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+NO_DATA = re.compile(r'[\s,;|"]*$|\s*(#[ #]|#[^,;|\t]*$|```)')
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,10 @@ class Block:
         names = pc.utf8_trim_whitespace(column.dictionary)
         names = pc.replace_substring_regex(names, f"^'({FORMULA_START})", r"\1")
         distinct, places = np.unique(np.array(names.to_pylist(), object), return_inverse=True)
-        return distinct, places[column.indices.to_numpy()]
+        places = places[column.indices.to_numpy()]
+        unprintable = np.array([bool(CONTROL.search(text)) for text in distinct])
+        self.refuse(unprintable[places], name, "which holds control characters; remove them")
+        return distinct, places
 
     def _parse_numbers(self, name: str) -> pa.Array:
         column = pc.replace_substring(self.strings(name), "\N{MINUS SIGN}", "-")
@@ -135,7 +139,8 @@ class Table:
             cells = self._parse(text, types)
         except pa.ArrowInvalid:
             return None
-        return None if cells["time"].null_count else cells
+        clean = not cells["time"].null_count and len(cells) == text.rstrip("\n").count("\n") + 1
+        return cells if clean else None
 
     def _parse_untidy(self, text: str, types: dict[str, Any], first_line: int) -> pa.Table | None:
         lines = _data_lines(text, first_line)
@@ -151,7 +156,7 @@ class Table:
             return "error"
 
         try:
-            return self._parse(text, dict.fromkeys(types, pa.string()), invalid_row_handler=note)
+            cells = self._parse(text, dict.fromkeys(types, pa.string()), invalid_row_handler=note)
         except pa.ArrowInvalid as error:
             if not ragged:
                 raise BeamtrackError(f"{self.path}: is not a CSV table") from error
@@ -165,6 +170,10 @@ class Table:
                 f"{self.path}, line {lines[row.number - 1][0]}: has {row.actual_columns} cells "
                 f"and the header {row.expected_columns}; {cause}"
             ) from error
+        if len(cells) < len(lines):
+            number = next((number for number, line in lines if line.count('"') % 2), first_line)
+            raise BeamtrackError(f"{self.path}, line {number}: a quote is not closed on its line")
+        return cells
 
 
 @contextmanager

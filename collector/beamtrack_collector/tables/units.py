@@ -16,7 +16,7 @@ METRES = {"m": 1.0, "metres": 1.0, "meters": 1.0, "cm": 1e2, "mm": 1e3}
 RADIANS = {"rad": 1.0, "radians": 1.0} | dict.fromkeys(("deg", "degrees", "°"), 1 / radians(1))
 UNIX_SECONDS = (6e8, 6e9)
 """1989 to 2160. A thousand times as much can only be milliseconds, and so on."""
-DATE = r"^\d+[-/.]\w+[-/.]\d+|^\d+:\d"
+DATE = r"^\d+[-/.]\w\w?[a-zA-Z]*[-/.]\d+|^\d+:\d"
 ISO_TIME = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
 
 
@@ -33,7 +33,7 @@ def measure(block: Block, name: str, per_unit: dict[str, float]) -> Floats:
 def times(block: Block, name: str = "time") -> Floats:
     """Seconds from Unix seconds, milli-, micro- or nanoseconds, or from ISO 8601 text."""
     is_text = pa.types.is_string(block.cells[name].type)
-    if is_text and pc.any(pc.match_substring_regex(block.strings(name)[:1], DATE)).as_py():
+    if is_text and pc.any(pc.match_substring_regex(block.strings(name)[:2], DATE)).as_py():
         return _iso_times(block, name)
     zone_only = block.header.units[name].lower() == "utc"
     values = block.numbers(name) if zone_only else measure(block, name, SECONDS)

@@ -1,0 +1,128 @@
+from dataclasses import fields, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from rosbags.highlevel import AnyReader
+
+from beamtrack_collector import recording as recording_module
+from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.export.exporting import export
+from beamtrack_collector.lab.offline import write_recording
+from beamtrack_collector.recording import Recording
+from beamtrack_collector.records import Poses, Sweeps, pose_times
+from beamtrack_collector.rotations import yaw_of
+from beamtrack_collector.tables.importing import import_table
+
+START = 1_700_000_090.0
+STATIONS = ("02:00:00:00:00:01", "=../up")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr(recording_module, "CHUNK_SWEEPS", 30)
+    random, grid = np.random.default_rng(0), pose_times(START, START + 20)
+    with Recording.building(tmp_path / "run.beam") as recording:
+        for number, station in enumerate(STATIONS):
+            time, snr = (
+                START + np.arange(40) / 2 + random.random(40) / 5,
+                random.normal(size=(40, 3)),
+            )
+            snr[::7, 1] = np.nan
+            sweeps = Sweeps.build(
+                time,
+                [0, 4, 60 + number],
+                snr,
+                router=["ap1", "ap,2"] * 20,
+                station=station,
+                direction=[-1, 0, 1, 1] * 10,
+                time_error=[0.01] * 39 + [9],
+                arrival=time + 0.03,
+            )
+            recording.add_sweeps(sweeps)
+            elapsed = grid - START
+            poses = Poses(grid, np.column_stack([elapsed / 10, 0 * grid + number]), elapsed / 10)
+            recording.replace_poses(station, poses[(elapsed < 5) | (elapsed > 7)])
+            recording.replace_poses(station, replace(poses, frame=f"r{number}/odom"), "odometry")
+    return tmp_path / "run.beam"
+
+
+def test_csv_imports_again_without_loss(run, tmp_path):
+    export(run, folder := tmp_path / "out", "csv")
+    tables = {kind: folder / f"{kind}.csv" for kind in ("poses", "odometry")}
+    import_table(folder / "sweeps.csv", tmp_path / "again.beam", **tables)
+    with Recording(run) as before, Recording(tmp_path / "again.beam") as after:
+        for station in STATIONS:
+            for part in ("sweeps", "poses", "odometry"):
+                old, new = getattr(before, part)(station), getattr(after, part)(station)
+                for field in fields(old):
+                    np.testing.assert_array_equal(
+                        getattr(new, field.name), getattr(old, field.name)
+                    )
+
+
+def test_parquet_gives_each_well_dated_sweep_its_pose(beamtrack, run, tmp_path):
+    beamtrack("export", run, "-o", tmp_path / "new" / "out")
+    sweeps = pd.read_parquet(tmp_path / "new" / "out" / "sweeps.parquet")
+    poses = pd.read_parquet(tmp_path / "new" / "out" / "poses.parquet")
+    unknown = (sweeps.time_error > 0.2) | (sweeps.time - START).between(4.9, 7.1)
+    known = sweeps[~unknown]
+    assert (len(sweeps), len(poses), set(poses.frame)) == (80, 360, {"map"})
+    assert sweeps.x.isna().equals(unknown)
+    assert known.x.to_numpy() == pytest.approx((known.time - START).to_numpy() / 10, abs=1e-6)
+    assert known.y.tolist() == [STATIONS.index(name) for name in known.station]
+    assert sweeps.s61.isna().equals(sweeps.station == STATIONS[0])
+
+
+def test_tum_has_a_file_for_each_station_inside_the_folder(run, tmp_path):
+    names = [file.name for file in export(run, tmp_path / "all", "tum")]
+    assert names[2:] == ["poses-station_02_00_00_00_00_01.tum", "poses-up.tum"]
+    export(run, tmp_path / "one", "tum", station=STATIONS[1])
+    rows = np.loadtxt(tmp_path / "one" / "poses.tum")
+    with Recording(run) as recording:
+        expected = recording.poses(STATIONS[1]).rows()
+    assert np.column_stack([rows[:, :3], yaw_of(rows[:, 4:])]) == pytest.approx(
+        expected, abs=1e-9, rel=0
+    )
+
+
+def test_rosbags_reads_the_mcap_back_in_time_order(run, tmp_path):
+    export(run, tmp_path / "bag", "mcap")
+    with AnyReader([tmp_path / "bag"]) as reader:
+        entries = [
+            (connection.topic, time, reader.deserialize(data, connection.msgtype))
+            for connection, time, data in reader.messages()
+        ]
+    sweeps, poses, wheels = (
+        [message for topic, _, message in entries if topic == f"/up/{leaf}"]
+        for leaf in ("sweeps", "pose", "odom")
+    )
+    with Recording(run) as recording:
+        expected = recording.sweeps(STATIONS[1])
+        assert [each.pose.position.x for each in poses] == recording.poses(STATIONS[1]).xy[
+            :, 0
+        ].tolist()
+    assert len(entries) == 2 * (40 + 180 + 201)
+    np.testing.assert_array_equal([each.snr for each in sweeps], expected.snr)
+    assert [each.arrival for each in sweeps] == expected.arrival.tolist()
+    assert [each.router for each in sweeps] == expected.router.tolist()
+    stamps = [each.stamp.sec + each.stamp.nanosec / 1e9 for each in sweeps]
+    assert stamps == pytest.approx(expected.time, abs=1e-6, rel=0)
+    assert (wheels[-1].header.frame_id, wheels[-1].pose.pose.position.x) == ("r1/odom", 2.0)
+
+
+def test_files_are_kept_unless_told_and_no_stale_one_stays(run, tmp_path):
+    write_recording(bare := tmp_path / "bare.beam", 5, poses=False)
+    export(run, folder := tmp_path / "out", "csv")
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(BeamtrackError, match=r"sweeps\.csv: already exists"):
+        export(bare, folder, "csv")
+    export(bare, folder, "csv", overwrite=True)
+    assert sorted(file.name for file in folder.iterdir()) == ["notes.txt", "sweeps.csv"]
+
+
+def test_a_refused_export_makes_no_folder(tmp_path):
+    write_recording(bare := tmp_path / "bare.beam", 5, poses=False)
+    with pytest.raises(BeamtrackError, match="no poses to export"):
+        export(bare, tmp_path / "out", "tum")
+    assert list(tmp_path.iterdir()) == [bare]
