@@ -1,7 +1,7 @@
 """Publish a recording as the collector published it: in arrival order, one window per arrival."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -25,6 +25,7 @@ TICK_SECONDS = 1 / POSE_RATE
 EARLY_SECONDS = 1.0
 """No well-dated sweep arrived longer than this before its own time."""
 HEALTH_SECONDS = 3.0
+POSES_HELD_SECONDS = 5.0
 READ_AHEAD_SECONDS = 600.0
 
 
@@ -136,12 +137,12 @@ class Replay:
         publisher.start_again()
         publisher.speed = min(self.speed, MAX_SPEED) if self.speed < inf else 1.0
 
-        def send_poses(now: float) -> None:
-            for feed in feeds:
+        def send_poses(now: float, chosen: Iterable[_PoseFeed] = feeds) -> None:
+            for feed in chosen:
                 if poses := feed.until(now):
                     publisher.publish_poses(feed.station, feed.kind, poses)
 
-        tally, previous, anchor = _Tally(), -inf, (0.0, 0.0)
+        tally, previous, anchor, due = _Tally(), -inf, (0.0, 0.0), -inf
         for sweeps in by_arrival(self.recording.sweep_chunks(self.station, self.start, self.end)):
             arrival = float(sweeps.arrival[0])
             if arrival - previous > BREAK_SECONDS:
@@ -149,13 +150,21 @@ class Replay:
             for now in self._ticks(anchor, arrival):
                 send_poses(now)
                 publisher.publish_clock(now)
-            send_poses(arrival)
+            if arrival >= due:
+                send_poses(arrival)
+                due = arrival + min(self.speed * TICK_SECONDS / 2, POSES_HELD_SECONDS)
+            else:  # at speed, poses go in bundles, but a window needs its odometry before it
+                swept = set(sweeps.station)
+                send_poses(
+                    arrival, (f for f in feeds if f.kind == "odometry" and f.station in swept)
+                )
             publisher.publish(sweeps)
             if routers := tally.add(sweeps):
                 publisher.publish_health(routers)
             previous = arrival
             played = arrival - self.start
             progress(played / max(self.end - self.start, played, 1e-9), f"{played:.0f} s")
+        send_poses(previous)
         # From here the service's clock runs on at the usual pace, and stations coast to lost.
         publisher.speed = 1.0
         publisher.publish_clock(previous)
