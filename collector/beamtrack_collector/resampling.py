@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, pose_times
+from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, pose_times, runs
 
 MAX_GAP = 1.0
 """Seconds. A longer gap is bridged only if its ends are within MAX_REST_DISTANCE."""
@@ -16,6 +16,7 @@ MAX_REST_DISTANCE = 1.0
 MAX_REST = 3600.0
 JUMP_DISTANCE = 0.3
 """Metres by which a step may exceed what the speed around it explains."""
+MAX_ZIGZAGS = 20
 MAX_DAYS = 14
 BATCH = 50_000
 
@@ -136,7 +137,22 @@ def distinct_rows(time: Floats, position: Floats, source: str) -> Integers:
                 f"{source}: {1 - len(rows) / len(time):.0%} of its {len(time):,} poses have "
                 "repeated stamps, so their times are unknown; record or save them with finer stamps"
             )
+    _require_one_track(time, position, source)
     return rows
+
+
+def _require_one_track(time: Floats, position: Floats, source: str) -> None:
+    order = np.argsort(time, kind="stable")
+    steps = np.nan_to_num(np.diff(position[order, 0] + 1j * position[order, 1]))
+    large = np.flatnonzero((np.abs(steps) > JUMP_DISTANCE) & (np.diff(time[order]) <= MAX_GAP))
+    back = np.flatnonzero(np.abs(np.angle(steps[large[1:]] / steps[large[:-1]])) > 0.85 * np.pi)
+    for run in runs(back.astype(np.float64), 1):
+        if run.stop - run.start >= MAX_ZIGZAGS:
+            raise BeamtrackError(
+                f"{source}: from {time[order[large[back[run.start]]]]:.1f} on, its "
+                "poses flip between two tracks; it mixes two robots or two publishers, or its "
+                "clock was reset, so keep one of them or name each row's station"
+            )
 
 
 def find_holes(time: Floats, distance: Floats) -> tuple[Floats, Floats]:

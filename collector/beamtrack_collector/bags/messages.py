@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from beamtrack_collector.records import Floats
 
-TRANSFORMS = {"tf2_msgs/msg/TFMessage", "tf/msg/tfMessage"}
+TRANSFORMS = "tf2_msgs/msg/TFMessage"
+OLD_TRANSFORMS = "tf/msg/tfMessage"
 ODOMETRY = "nav_msgs/msg/Odometry"
-WITH_CHILD = {*TRANSFORMS, ODOMETRY, "geometry_msgs/msg/TransformStamped"}
+WITH_CHILD = {TRANSFORMS, ODOMETRY, "geometry_msgs/msg/TransformStamped"}
 POSE_TYPES = {
     *WITH_CHILD,
     "geometry_msgs/msg/PoseStamped",
@@ -37,6 +38,7 @@ class Topic:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", f"/{self.name.lstrip('/')}")
+        object.__setattr__(self, "type", self.type.replace(OLD_TRANSFORMS, TRANSFORMS))
 
 
 class _Layout:
@@ -53,7 +55,7 @@ class _Layout:
             self._skip(2)
         self.poses: list[tuple[str, str, int, int]] = []
         """Frame, child frame, and the places of the stamp and the seven numbers."""
-        for _ in range(self._count() if topic.type in TRANSFORMS else 1):
+        for _ in range(self._count() if topic.type == TRANSFORMS else 1):
             self._skip(4 * topic.ros1)  # the header's sequence number
             stamp = self._skip(8, align=4)
             frame = self._name()

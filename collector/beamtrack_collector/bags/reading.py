@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import pyarrow as pa
 import yaml
 
-from beamtrack_collector.bags.messages import POSE_TYPES, RECORDED, Topic, decode
+from beamtrack_collector.bags.messages import POSE_TYPES, Topic, decode
+from beamtrack_collector.bags.samples import Samples, Spool
 from beamtrack_collector.bags.storage import Piece, Progress, Wanted, read_db3, read_mcap, read_ros1
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.files import require_file
@@ -34,8 +34,7 @@ Link = tuple[Topic, str, str]
 @dataclass(frozen=True)
 class Bag:
     name: str
-    links: dict[Link, Floats]
-    """Rows as `messages` lays them out, in the order of recording."""
+    links: dict[Link, Samples]
     topics: list[str]
     """All that the bag has, whether read or not."""
 
@@ -47,7 +46,7 @@ def is_bag(path: Path) -> bool:
 def read_bag(paths: Sequence[Path], progress: Progress = lambda share: None) -> Bag:
     """Read files and folders as the splits of one bag."""
     files = [file for path in paths for file in _files(path)]
-    parts: dict[Link, list[Floats]] = defaultdict(list)
+    links: dict[Link, Samples] = defaultdict(partial(Samples, Spool()))
     topics: set[str] = set()
 
     def wanted(topic: Topic) -> bool:
@@ -59,11 +58,7 @@ def read_bag(paths: Sequence[Path], progress: Progress = lambda share: None) -> 
 
     for done, file in enumerate(files):
         for link, rows in _read_file(file, file, wanted, partial(report, done)):
-            parts[link].append(rows)
-    links = {}
-    for link in list(parts):
-        rows = np.concatenate(parts.pop(link))
-        links[link] = rows[np.argsort(rows[:, RECORDED], kind="stable")]
+            links[link].add(rows)
     return Bag(str(paths[0]), links, sorted(topics))
 
 

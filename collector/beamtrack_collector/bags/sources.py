@@ -3,13 +3,10 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from beamtrack_collector.bags.messages import ODOMETRY, STAMP, TRANSFORMS
+from beamtrack_collector.bags.messages import ODOMETRY, TRANSFORMS
 from beamtrack_collector.bags.reading import Bag
 from beamtrack_collector.bags.transforms import Hop, compose
 from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.records import Floats
 from beamtrack_collector.resampling import Motion
 
 BASES = ("base_link", "base_footprint")
@@ -143,17 +140,13 @@ class Sources:
 
 def _trees(bag: Bag) -> dict[str, Tree]:
     """A tree for each TF topic, with the edges of its static twin."""
-    edges: dict[str, dict[tuple[str, str], list[Floats]]] = defaultdict(lambda: defaultdict(list))
-    for (topic, frame, child), rows in bag.links.items():
-        if topic.type in TRANSFORMS:
-            edges[topic.name][frame, child].append(rows)
     trees: dict[str, Tree] = defaultdict(dict)
-    for name in sorted(edges, reverse=True):  # static ones first, so that moving ones replace them
-        for pair, parts in edges[name].items():
-            rows = np.concatenate(parts)  # one topic may carry both types of TF message
-            static = name.endswith("_static") or not rows[:, STAMP].any()
-            hop = Hop(">".join(pair), rows, static)
-            trees[name.removesuffix("_static")][pair] = hop
+    for (topic, frame, child), samples in bag.links.items():
+        if topic.type == TRANSFORMS:
+            tree = trees[topic.name.removesuffix("_static")]
+            static = topic.name.endswith("_static") or not samples.stamped
+            if not static or (frame, child) not in tree:
+                tree[frame, child] = Hop(f"{frame}>{child}", samples, static)
     shared = {pair: hop for pair, hop in trees.get("/tf", {}).items() if hop.static}
     return {name: shared | trees[name] for name in sorted(trees)}
 
@@ -163,14 +156,14 @@ def _topic_sources(bag: Bag) -> list[Source]:
         Source(
             topic.name,
             frame,
-            (Hop(topic.name, rows, static=False),),
+            (Hop(topic.name, samples, static=False),),
             _prefix(child) or _prefix(topic.name).partition("/")[0],
             wheels=topic.type == ODOMETRY,
         )
-        for (topic, frame, child), rows in sorted(
+        for (topic, frame, child), samples in sorted(
             bag.links.items(), key=lambda item: item[0][0].name
         )
-        if topic.type not in TRANSFORMS
+        if topic.type != TRANSFORMS
     ]
 
 

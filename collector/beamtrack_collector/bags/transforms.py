@@ -8,6 +8,7 @@ import numpy as np
 
 from beamtrack_collector import rotations
 from beamtrack_collector.bags.messages import POSITION, RECORDED, ROTATION, STAMP
+from beamtrack_collector.bags.samples import Samples
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import Floats, Poses
 from beamtrack_collector.resampling import BATCH, Clock, Motion, distinct_rows, find_holes
@@ -25,26 +26,26 @@ class Hop:
     """An edge of the tree, with the direction in which a chain crosses it."""
 
     name: str
-    rows: Floats
+    samples: Samples
     static: bool
     reversed: bool = False
 
 
 class _Edge:
     def __init__(self, hop: Hop, source: str) -> None:
-        self.hop = hop
-        rotation = rotations.normalised(hop.rows[:, ROTATION])
-        valid = (np.abs(hop.rows[:, POSITION]) < MAX_METRES).all(axis=1) & ~np.isnan(rotation[:, 0])
+        self.hop, table = hop, hop.samples.rows()
+        rotation = rotations.normalised(table[:, ROTATION])
+        valid = (np.abs(table[:, POSITION]) < MAX_METRES).all(axis=1) & ~np.isnan(rotation[:, 0])
         if not valid.any():
             raise BeamtrackError(f"{source}: {hop.name} holds only NaN or zero quaternions")
         rows = np.flatnonzero(valid)
         if hop.static:
             kept = rows[-1:]
         else:
-            kept = rows[distinct_rows(hop.rows[rows, STAMP], hop.rows[rows, POSITION], source)]
+            kept = rows[distinct_rows(table[rows, STAMP], table[rows, POSITION], source)]
         self.repeats = 0 if hop.static else len(rows) - len(kept)
-        self.stamp, self.recorded = hop.rows[kept, STAMP], hop.rows[kept, RECORDED]
-        self._position, self._rotation = hop.rows[kept, POSITION], rotation[kept]
+        self.stamp, self.recorded = table[kept, STAMP], table[kept, RECORDED]
+        self._position, self._rotation = table[kept, POSITION], rotation[kept]
 
     def at(self, stamps: Floats) -> Transform:
         """Beyond its ends an edge holds still; callers keep within the span."""

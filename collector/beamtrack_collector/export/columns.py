@@ -1,7 +1,7 @@
 """Exports as tables: CSV, Parquet and TUM."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from beamtrack_collector.records import Poses, Sweeps
 from beamtrack_collector.rotations import from_yaw
 from beamtrack_collector.tables.poses import FRAMES, pose_columns, pose_table
 from beamtrack_collector.tables.sweeps import sweep_columns
-from beamtrack_collector.tables.writing import Columns, arrow_columns, write_table
+from beamtrack_collector.tables.writing import Columns, arrow_tables, write_table
 
 
 def write_csv(selection: Selection, folder: Path) -> None:
@@ -64,9 +64,7 @@ def _with_poses(selection: Selection, sweeps: Sweeps) -> Columns:
 
 
 def _write_parquet(path: Path, batches: Iterable[Columns], about: dict[str, str]) -> None:
-    tables: Iterator[pa.Table] = (
-        pa.table(arrow_columns(batch), metadata=about) for batch in batches
-    )
+    tables = (table.replace_schema_metadata(about) for table in arrow_tables(batches))
     if (first := next(tables, None)) is None:
         return
     with pyarrow.parquet.ParquetWriter(path, first.schema, compression="zstd") as writer:

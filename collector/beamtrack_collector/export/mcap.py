@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from rosbags.rosbag2 import StoragePlugin, Writer
+from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from beamtrack_collector.alignment.labels import station_rows
@@ -53,7 +53,9 @@ def write_mcap(selection: Selection, folder: Path) -> None:
             "which a ROS stamp cannot hold; choose another format"
         )
     bag = folder / "recording"
-    with Writer(bag, version=8, storage_plugin=StoragePlugin.MCAP) as writer:
+    writer = Writer(bag, version=8, storage_plugin=StoragePlugin.MCAP)
+    writer.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
+    with writer:
         topics = _Topics(writer, selection)
         for window in sorted(windows):
             start, end = window * WINDOW_SECONDS, np.nextafter((window + 1) * WINDOW_SECONDS, 0)

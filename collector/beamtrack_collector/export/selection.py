@@ -29,13 +29,13 @@ class Selection:
     def sweeps(self, start: float = -inf, end: float = inf) -> Iterator[Sweeps]:
         first, last = self.span
         for chunk in self.recording.sweep_chunks(self._station, start, min(end, last)):
-            self._progress((chunk.time[-1] - first) / max(last - first, 1), "sweeps")
+            self._progress((chunk.time[-1] - first) / max(last - first, 1), "of the sweeps")
             yield replace(chunk, sectors=self.sectors, snr=chunk.snr_of(self.sectors))
 
     def poses(self, kind: PoseKind) -> Iterator[tuple[str, Poses]]:
         """Of each station that has any."""
-        for name in self.stations:
-            self._progress(1, f"{kind} of {name}")
+        for done, name in enumerate(self.stations):
+            self._progress(done / len(self.stations), f"of the {kind}")
             if len(poses := self.poses_of(name, kind)):
                 yield name, poses
 

@@ -68,7 +68,7 @@ def plot(
     with mpl.rc_context({"text.parse_math": False}), whole_file(path, overwrite=True) as scratch:
         heights = [4.5 if routes else 0.4, 0.6 + 1.5 * len(levels)]
         figure = Figure((12, sum(heights)), layout="constrained")
-        top, bottom = figure.subfigures(2, height_ratios=heights)
+        top, bottom = figure.subfigures(2, squeeze=False, height_ratios=heights)[:, 0]
         simulated = " (simulated)" if recording.metadata.get("origin") == "simulated" else ""
         top.suptitle(f"{recording.path.name}{simulated}{'' if routes else ': no poses'}")
         if routes:

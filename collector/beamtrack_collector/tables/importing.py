@@ -38,7 +38,7 @@ def import_table(
                 times = heard.setdefault(name, SweepTimes(name))
                 times.add(piece.time[rows], piece.well_dated[rows])
             recording.add_sweeps(piece)
-            progress(share, "sweeps")
+            progress(share, "of the sweeps")
         if map_name:
             recording.set_metadata("map", map_name)
         report = [
@@ -47,7 +47,7 @@ def import_table(
         ]
         for kind, table in tables.items():
             for name, motion in table_motions(recording, table, kind, station) if table else ():
-                progress(1, f"{kind} of {name}")
+                progress(list(heard).index(name) / len(heard), f"of the {kind}")
                 trajectory = motion.resampled()
                 report.append(store_labels(recording, heard[name], kind, motion, trajectory, {}))
     return report

@@ -1,6 +1,6 @@
 """Columns to CSV, a batch at a time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +13,30 @@ from beamtrack_collector.files import whole_file
 
 Columns = Mapping[str, NDArray[Any]]
 
+ROWS_AT_ONCE = 100_000
 FORMULA_START = r"[-=+@'\s]"
 """Text that starts so gets an apostrophe before it, or a spreadsheet might run it."""
 
 
-def arrow_columns(batch: Columns) -> dict[str, pa.Array]:
-    """With null for NaN."""
-    return {name: pa.array(values, from_pandas=True) for name, values in batch.items()}
+def arrow_tables(batches: Iterable[Columns]) -> Iterator[pa.Table]:
+    """With null for NaN, in pieces of bounded size."""
+    for batch in batches:
+        for first in range(0, max(1, *map(len, batch.values())), ROWS_AT_ONCE):
+            rows = slice(first, first + ROWS_AT_ONCE)
+            yield pa.table({name: pa.array(batch[name][rows], from_pandas=True) for name in batch})
 
 
 def write_table(path: Path, batches: Iterable[Columns], *, overwrite: bool) -> None:
     """Write batches that share their column names. NaN is empty; numbers read back exactly."""
     with whole_file(path, overwrite=overwrite) as scratch, scratch.open("wb") as file:
-        for number, batch in enumerate(batches):
+        for number, table in enumerate(arrow_tables(batches)):
             if number == 0:
-                file.write(f"{','.join(batch)}\n".encode())
+                file.write(f"{','.join(table.column_names)}\n".encode())
             columns, quoting = {}, "none"
-            for name, column in arrow_columns(batch).items():
+            for name in table.column_names:
+                column = table[name]
                 if pa.types.is_string(column.type):
-                    column = column.dictionary_encode()
+                    column = column.combine_chunks().dictionary_encode()
                     texts = pc.replace_substring_regex(
                         column.dictionary, f"^({FORMULA_START})", r"'\1"
                     )

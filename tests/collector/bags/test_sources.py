@@ -193,3 +193,9 @@ def test_edges_on_different_clocks_are_refused_with_both_ranges(follow):
         maker.tf(100 + step, "odom", "base_link")
     with pytest.raises(BeamtrackError, match=r"1700000000.0 to 1700000010.0.*100.0 to 110.0"):
         follow(maker)
+
+
+@pytest.mark.parametrize("delay", [0.0, 0.02])
+def test_two_publishers_of_one_edge_are_refused(follow, delay):
+    with pytest.raises(BeamtrackError, match="flip between two tracks"):
+        follow(BagMaker().drive().drive(start=START + delay, y=3.0))
