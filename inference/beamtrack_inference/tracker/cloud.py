@@ -1,11 +1,14 @@
 """Weighted particles that descend from one search of the whole area."""
 
-from typing import NamedTuple
+from math import log
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from beamtrack_collector.records import Singles
-from beamtrack_inference.tracker.particles import YAW, resample
+from beamtrack_inference.tracker.particles import POSE, YAW, X, Y, resample, wrapped
+
+_PADDING, _FLOOR = 1 + 1e-3 * np.eye(3), 1e-10 * np.eye(3)
 
 
 class Cloud(NamedTuple):
@@ -20,6 +23,37 @@ class Cloud(NamedTuple):
     """(2,) The best place."""
     support: float
     """The weight of the particles at that place."""
+
+    @classmethod
+    def of(
+        cls,
+        particles: Singles,
+        weights: Singles,
+        log_odds: float,
+        born: int,
+        radius: float,
+        fewest: int,
+    ) -> Self:
+        """Soften the weights until the `fewest` effective particles are left."""
+        while weights @ weights > 1 / fewest:
+            weights = weights**0.7
+            weights /= weights.sum()
+        return cls(
+            particles, weights, log_odds, born, *best_place(particles[:YAW], weights, radius)
+        )
+
+    @property
+    def settled(self) -> bool:
+        return self.support >= 0.8
+
+
+def normalised(log_weights: Singles) -> tuple[Singles, float]:
+    """Weights that add up to 1, and the logarithm of their mean before."""
+    top = float(log_weights.max())
+    # The floor keeps products clear of subnormal numbers, which are slow.
+    weights = np.exp(np.maximum(log_weights - top, -30))
+    total = float(weights.sum())
+    return weights / total, top + log(total / len(weights))
 
 
 def best_place(xy: Singles, weights: Singles, radius: float) -> tuple[Singles, float]:
@@ -36,6 +70,22 @@ def best_place(xy: Singles, weights: Singles, radius: float) -> tuple[Singles, f
         support = float(near.sum())
         centre = xy @ near / support
     return centre, support
+
+
+def blur(cloud: Cloud, size: float) -> Singles:
+    """(3, 3) Turns normal noise into a jitter of the poses that is shaped like the cloud.
+
+    Resampling loses variety, the more so the fewer particles count. A jitter of this shape puts it
+    back where the sweeps leave room, such as along a ray with the heading that suits it.
+    """
+    offset = cloud.particles[POSE] - cloud.particles[POSE, cloud.weights.argmax(), None]
+    offset[YAW] = wrapped(offset[YAW])
+    weights = cloud.weights * (offset[X] ** 2 + offset[Y] ** 2 < 0.5) * (np.abs(offset[YAW]) < 0.5)
+    weights /= weights.sum()
+    offset -= (offset @ weights)[:, None]
+    covariance = (offset * weights) @ offset.T * _PADDING + _FLOOR
+    scale = size * float(cloud.weights @ cloud.weights) ** 0.25
+    return (np.linalg.cholesky(covariance) * scale).astype(np.float32)
 
 
 def mean_heading(particles: Singles, weights: Singles) -> tuple[float, float]:

@@ -2,9 +2,13 @@
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
 from numpy.random import Generator
 
 from beamtrack_collector.records import Integers, Singles
+
+AIMS = np.radians(np.arange(-60, 61) / 2)
+"""The angles by which a router may have been turned since training."""
 
 
 class Sweep(NamedTuple):
@@ -13,6 +17,10 @@ class Sweep(NamedTuple):
     """(h,) The sectors that were heard."""
     snr: Singles
     """(h,) In dB, less the drift in gain."""
+    aim: int
+    """The router's, as an index into AIMS."""
+    excess: float
+    """dB2 by which the direct ray varies more than it did in training."""
 
 
 class Fit(NamedTuple):
@@ -26,10 +34,14 @@ class Fit(NamedTuple):
     """(n, h) What is left of each sector, in dB."""
     misfit: Singles
     """(n, h) Its square over its variance."""
+    direct: Singles | None = None
+    """(n,) By how many dB the direct ray, if there is one, is stronger than expected."""
+    nearness: Singles | float = 0.0
+    """(n,) 0 where the station went in training, and falling away from there."""
 
 
 class Likelihood(Protocol):
     def fit(self, particles: Singles, sweep: Sweep) -> Fit: ...
 
-    def aim(self, particles: Singles, sweep: Sweep, rng: Generator) -> Singles:
+    def face(self, particles: Singles, sweep: Sweep, rng: Generator) -> Singles:
         """Turn particles of uniform heading to suit the sweep. Gives their log weights."""

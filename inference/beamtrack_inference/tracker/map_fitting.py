@@ -1,6 +1,8 @@
 """Learn a radio map: a Gaussian process for each sector's SNR, and the chance of hearing it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from beamtrack_collector.records import Floats, Singles, wrap_angle
+from beamtrack_collector.records import Flags, Floats, Singles, wrap_angle
 from beamtrack_inference.tracker.grid import centres
 from beamtrack_inference.tracker.radio_map import RadioMap
 from beamtrack_inference.tracker.samples import Samples
@@ -17,6 +19,10 @@ MAX_VISITS = 1500
 MAX_CELLS, MAX_ENTRIES = 8000, 1_000_000
 """Entries are channels x sectors x cells."""
 BATCH_VISITS = 300
+REACH = 8
+"""How many visits' sizes the map reaches beyond the training runs."""
+LANE = 0.3
+"""Metres within which a place counts as visited."""
 APART_SECONDS = 10.0
 """Sweeps that are closer in time share their errors, so one cannot vouch for the other."""
 
@@ -156,25 +162,31 @@ class MapRecipe:
         return cls(bounds, notes["visit_size"], kernel, channels)
 
     def fit(self, samples: Samples) -> RadioMap:
-        sectors = samples.snr.shape[1]
-        cell_of, places = self._cells(
-            samples, min(MAX_CELLS, MAX_ENTRIES // (self.channels * sectors))
-        )
-        means = np.zeros((self.channels, 3, sectors, len(places)), dtype=np.float32)
-        variances = np.full((self.channels, len(places)), 1e4, dtype=np.float32)
-        log_odds = np.zeros((self.channels, sectors, len(places)), dtype=np.float32)
-        for channel in np.unique(samples.channel):
-            visits = Visits.of(samples[samples.channel == channel], self.size)
-            means[channel], variances[channel] = self._predict(visits, places)
-            log_odds[channel] = self._hearing(visits, places)
-        return RadioMap(self.bounds, cell_of, means, variances, log_odds)
+        return self.fit_parts(samples, [np.ones(len(samples), dtype=bool)])
+
+    def fit_parts(self, samples: Samples, parts: Sequence[Flags]) -> RadioMap:
+        """One map of each part of the samples, as channel + part * channels."""
+        sectors, count = samples.snr.shape[1], len(parts) * self.channels
+        most = min(MAX_CELLS, MAX_ENTRIES // (self.channels * sectors))
+        cell_of, places = self._cells(samples, most)
+        means = np.zeros((count, 3, sectors, len(places)), dtype=np.float32)
+        variances = np.full((count, len(places)), 1e4, dtype=np.float32)
+        log_odds, nearness = np.zeros_like(means[:, 0]), np.zeros_like(variances)
+        for index, (part, channel) in enumerate(product(parts, range(self.channels))):
+            away = KDTree(samples.pose[part, :2]).query(places.numpy())[0]
+            nearness[index] = -np.log1p((np.minimum(away, REACH * self.size) / LANE) ** 2)
+            if len(some := samples[part & (samples.channel == channel)]):
+                visits = Visits.of(some, self.size)
+                means[index], variances[index] = self._predict(visits, places)
+                log_odds[index] = self._hearing(visits, places)
+        return RadioMap(self.bounds, cell_of, means, variances, log_odds, nearness)
 
     def _cells(self, samples: Samples, most: int) -> tuple[np.ndarray, Tensor]:
         """The finest grid that has at most so many cells near the runs; and a cell far away."""
         tree, size = KDTree(samples.pose[:, :2]), self.size / 4
         while True:
             grid = centres(self.bounds, size)
-            reach = 6 * self.size + size
+            reach = REACH * self.size + size
             near = tree.query(grid, distance_upper_bound=reach)[0] < reach
             if near.sum() <= max(most, 16):
                 break

@@ -8,14 +8,12 @@ improvises a velocity that training never saw.
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, exp, sqrt
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial import KDTree
 
-from beamtrack_collector.records import Floats, Integers, Singles
-from beamtrack_inference.tracker.grid import look_up
+from beamtrack_collector.records import Flags, Floats, Integers, Singles
 from beamtrack_inference.tracker.particles import (
     FORWARD,
     IMPROVISED,
@@ -68,8 +66,6 @@ class Library:
     """(3,) The size of improvised velocities. That of turning is 0 without a heading."""
     bounds: Singles
     """(2, 2) The lowest and the highest corner of the area."""
-    nearness: Singles
-    """A grid over the area: 0 where the station went in training, and falling away from there."""
 
     @cached_property
     def _route(self) -> KDTree:
@@ -99,8 +95,8 @@ class Library:
         particles[ROW] = rows.take(np.arange(particles.shape[1]) & 15)
         particles[IMPROVISED] = 0
 
-    def presence(self, particles: Singles) -> Singles:
-        return look_up(self.nearness, self.bounds, particles)
+    def free(self, particles: Singles) -> Flags:
+        return particles[ROW] >= len(self.freed)
 
     def velocity(self, particles: Singles) -> Singles:
         """(3, n) Forward, sideways and turning."""
@@ -121,7 +117,7 @@ class Library:
         replayed = self._at(rows + np.minimum((seconds / STEP)[:, None], left))
         moved = replayed - replayed[:, :1]
         poses = np.repeat(particles[POSE, None], len(seconds), axis=1)
-        turn = (particles[YAW] - replayed[YAW, 0]) * (rows >= len(self.freed))
+        turn = (particles[YAW] - replayed[YAW, 0]) * self.free(particles)
         shift(poses, moved[X], moved[Y], turn)
         poses[YAW] += moved[YAW]
         lasting = -np.expm1(-SETTLING * seconds)[:, None] / SETTLING
@@ -158,7 +154,7 @@ class Library:
         changed = np.where(switching, self.neighbours.take(changed * width + choice), changed)
         particles[ROW] += changed - rows
 
-    def _rejoin(self, particles: Singles, rows: Integers, chosen: Any) -> None:
+    def _rejoin(self, particles: Singles, rows: Integers, chosen: Flags) -> None:
         # A few are enough: if the route explains the sweeps better, their offspring take over.
         if len(some := chosen.nonzero()[0]):
             some = some[:: len(some) // 8 + 1]
@@ -174,7 +170,7 @@ class Library:
         moved = self._at(rows) - start
         offset = particles[POSE] - start
         offset[YAW] = wrapped(offset[YAW])
-        free = rows >= len(self.freed)
+        free = self.free(particles)
         improvised = particles[IMPROVISED] * seconds
         shift(particles, moved[X], moved[Y], (offset[YAW] + improvised[2] / 2) * free)
         shift(particles, improvised[0], improvised[1], particles[YAW] + improvised[2] / 2)

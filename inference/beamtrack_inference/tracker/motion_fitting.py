@@ -8,7 +8,6 @@ from scipy.spatial import KDTree
 
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, runs
-from beamtrack_inference.tracker.grid import centres
 from beamtrack_inference.tracker.motion import REACH, STEP, STRIDE, Library, place_features
 
 ROUTE_ROWS, FREE_ROWS = 40_000, 10_000
@@ -46,7 +45,6 @@ def fit_library(references: Sequence[Poses], origin: Floats, *, heading: bool) -
     xy = path[:count, :2]
     margin = 0.1 * np.ptp(xy, axis=0).max() + speed
     bounds = np.array([xy.min(axis=0) - margin, xy.max(axis=0) + margin], dtype=np.float32)
-    away, _ = KDTree(xy).query(centres(bounds, margin / 20), distance_upper_bound=margin, eps=0.1)
     sideways = min(3 * gait[:, 1].std() * velocity_scales[1], speed) if heading else speed
     return Library(
         path=path.astype(np.float32),
@@ -60,7 +58,6 @@ def fit_library(references: Sequence[Poses], origin: Floats, *, heading: bool) -
         velocity_scales=velocity_scales.astype(np.float32),
         typical=np.array([speed, sideways, 1.5 * spin * heading], dtype=np.float32),
         bounds=bounds,
-        nearness=-np.log1p((np.minimum(away, margin) / speed) ** 2).astype(np.float32),
     )
 
 

@@ -102,7 +102,7 @@ class Wheels:
         return np.array([[SCALE_SPREAD], [max(abs(self.bias) / 2, MIN_BIAS_SPREAD)]], np.float32)
 
     def draw_errors(self, particles: Singles, rng: Generator) -> None:
-        particles[SCALE : BIAS + 1] = noise(particles.shape[1], rng)[1] * self._spreads
+        particles[SCALE : BIAS + 1] = noise(particles.shape[1], rng)[1][:2] * self._spreads
 
     def move(
         self,
@@ -125,7 +125,7 @@ class Wheels:
         change = min(seconds / WANDER_SECONDS, 1)
         errors = particles[SCALE : BIAS + 1]
         errors *= sqrt(1 - change)
-        errors += normal * (self._spreads * sqrt(change))
+        errors += normal[:2] * (self._spreads * sqrt(change))
 
 
 def _wrap(angle: float) -> float:

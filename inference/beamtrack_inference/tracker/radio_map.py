@@ -28,6 +28,8 @@ class RadioMap:
     """(channels, cells)"""
     log_odds: Singles
     """(channels, sectors, cells) That a sector is heard."""
+    nearness: Singles
+    """(channels, cells)"""
 
     @cached_property
     def _silence(self) -> Singles:
@@ -36,7 +38,7 @@ class RadioMap:
         return silence
 
     def fit(self, particles: Singles, sweep: Sweep) -> Fit:
-        channel, heard, snr = sweep
+        channel, heard, snr = sweep[:3]
         cells = look_up(self.cell_of, self.bounds, particles)
         mean, with_cos, with_sin = self.means[channel].take(heard, axis=1).take(cells, axis=2)
         residual = snr[:, None] - mean
@@ -48,7 +50,8 @@ class RadioMap:
         cost = (FREEDOM + 1) * np.log(1 + misfit / FREEDOM).sum(axis=0)
         cost += len(heard) * np.log(variance) + level * level / (COMMON_SHARE * variance)
         hearing = self._silence[channel] + self.log_odds[channel, heard].sum(axis=0)
-        return Fit(hearing.take(cells) - cost / 2, level, residual.T, misfit.T)
+        nearness = self.nearness[channel].take(cells)
+        return Fit(hearing.take(cells) - cost / 2, level, residual.T, misfit.T, None, nearness)
 
-    def aim(self, particles: Singles, sweep: Sweep, rng: Generator) -> Singles:
+    def face(self, particles: Singles, sweep: Sweep, rng: Generator) -> Singles:
         return np.zeros(particles.shape[1], dtype=np.float32)

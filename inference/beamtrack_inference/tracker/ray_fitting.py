@@ -11,12 +11,13 @@ from beamtrack_inference.tracker.rays import ANGLES, DECIBEL, NEAR_FIELD, Rays, 
 from beamtrack_inference.tracker.samples import Samples
 
 KNOTS = 360
-IMAGES = 6
+IMAGES, TRIED_IMAGES = 6, 9
+SOURCES_APART = 0.5
 BATCH = 256
 SEARCH_SWEEPS = 1500
 RATES = {
-    "pattern": 0.04,
-    "sources": 0.01,
+    "pattern": 0.07,
+    "moves": 0.025,
     "gains": 0.03,
     "levels": 0.1,
     "floor": 0.1,
@@ -29,13 +30,14 @@ def fit_rays(
 ) -> Rays:
     """Start with the direct rays from `routers`, then add the images that explain the most."""
     model = _Model(samples, routers, seed)
-    images = max(round(IMAGES * min(effort, 1) ** 0.3), 1)
+    images = max(round(TRIED_IMAGES * min(effort, 1) ** 0.3), 1)
     model.descend(max(round(500 * effort), 150))
     for image in range(images):
-        progress((image + 2) / (images + 8))
+        progress((image + 2) / (images + 18))
         model.add_images()
         model.descend(max(round(250 * effort), 30))
-    model.descend(max(round(2000 * effort), 80), rate=0.5)
+    model.drop_weakest()
+    model.descend(max(round(4000 * effort), 80), rate=0.5)
     return model.tabulate()
 
 
@@ -43,7 +45,7 @@ def _waves(steps: int) -> Tensor:
     """(steps, KNOTS - 1) A Fourier basis in which unit normal weights give a plausible pattern."""
     order = torch.arange(1, KNOTS // 2)
     phase = torch.arange(steps)[:, None] * order % steps * (2 * pi / steps)
-    size = (1 + (order / 4) ** 2) ** -0.5
+    size = 1.3 * (1 + (order / 4) ** 2) ** -0.5 / (1 + (order / 36) ** 2)
     return torch.cat([torch.full((steps, 1), 3.0), phase.cos() * size, phase.sin() * size], dim=1)
 
 
@@ -74,14 +76,21 @@ class _Model:
         level = snr.nanmean(1)
         at_one_metre = level + DECIBEL * distance.log()
         levels = [at_one_metre[self.channel == index].mean() for index in range(len(sources))]
+        self.starts = sources[:, None]
         self.values = {
             "pattern": torch.zeros(KNOTS - 1, snr.shape[1]),
-            "sources": sources[:, None].clone(),
+            "moves": torch.zeros(len(sources), 1, 2),
             "gains": torch.zeros(len(sources), 1, KNOTS - 1),
             "levels": torch.stack(levels).nan_to_num(float(at_one_metre.mean()))[:, None],
             "floor": level.mean()[None] - 12,
             "variances": torch.tensor([log(8), log(2), log(6), log(6)]),
         }
+
+    def sources(self) -> Tensor:
+        # A far image must move further to turn its ray as much.
+        leverage = 1 + (self.starts - self.starts[:, :1]).norm(dim=2, keepdim=True) / 3
+        sources: Tensor = self.starts + leverage * self.values["moves"]
+        return sources
 
     def pattern(self, waves: Tensor) -> Tensor:
         return _power(waves @ self.values["pattern"])
@@ -93,17 +102,21 @@ class _Model:
         # Lower bounds keep a clean recording from making the filter brittle.
         return self.values["variances"].exp() + torch.tensor([0.1, 0.0, 1.0, 1.0])
 
-    def powers(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def arrivals(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """(n, rays) bearings less the heading, and (n, rays, 1) gains."""
         pose, channel, count = self.pose[rows], self.channel[rows], self.values["levels"].shape[1]
-        toward = self.values["sources"].index_select(0, channel) - pose[:, None, :2]
+        toward = self.sources().index_select(0, channel) - pose[:, None, :2]
         bearing = torch.atan2(toward[..., 1], toward[..., 0])
         first = (channel[:, None] * count + torch.arange(count)) * KNOTS
         gains = _look_up(self.gains(self.waves).reshape(-1, 1), bearing, first)
-        gains = gains / (toward.square().sum(2, keepdim=True) + NEAR_FIELD)
-        rays = _look_up(self.pattern(self.waves), bearing - pose[:, 2:]) * gains
+        return bearing - pose[:, 2:], gains / (toward.square().sum(2, keepdim=True) + NEAR_FIELD)
+
+    def powers(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        angles, gains = self.arrivals(rows)
+        rays = _look_up(self.pattern(self.waves), angles) * gains
         return rays[:, 0], rays[:, 1:].sum(1) + _power(self.values["floor"])
 
-    def explain(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def explain(self, rows: Tensor) -> tuple[Tensor, ...]:
         direct, rest = self.powers(rows)
         return explain(torch, direct, rest, self.snr[rows], self.heard[rows], self.variances())
 
@@ -128,13 +141,27 @@ class _Model:
     @torch.no_grad()
     def add_images(self) -> None:
         values = self.values
-        found = [self._best_image(index) for index in range(len(values["sources"]))]
+        found = [self._best_image(index) for index in range(len(self.starts))]
+        self.starts = torch.cat([self.starts, torch.stack(found)[:, None]], dim=1)
         for name, new in (
-            ("sources", torch.stack(found)[:, None]),
+            ("moves", torch.zeros_like(values["moves"][:, :1])),
             ("levels", values["levels"][:, :1] - 12),
             ("gains", torch.zeros_like(values["gains"][:, :1])),
         ):
             values[name] = torch.cat([values[name], new], dim=1)
+
+    @torch.no_grad()
+    def drop_weakest(self) -> None:
+        """Keep the direct ray and IMAGES images, since each costs time at every sweep."""
+        rows = torch.arange(len(self.pose))
+        gains = self.arrivals(rows)[1][..., 0]
+        shares = torch.zeros_like(self.values["levels"])
+        shares.index_add_(0, self.channel, gains / gains.sum(1, keepdim=True))
+        shares[:, 0] = torch.inf
+        kept = torch.arange(len(shares))[:, None], shares.argsort(descending=True)[:, : IMAGES + 1]
+        self.starts = self.starts[kept]
+        for name in ("moves", "levels", "gains"):
+            self.values[name] = self.values[name][kept]
 
     def _best_image(self, channel: int) -> Tensor:
         """The place from which one more weak ray correlates best with the residuals."""
@@ -149,7 +176,7 @@ class _Model:
         # Or the few sweeps that were weakest would decide alone.
         scale = energy.mean(1, keepdim=True) + energy.mean(1).nanmedian() + 1e-12
         match, energy = match / scale.sqrt(), energy.clamp(min=0) / scale
-        xy = torch.cat([self.pose[:, :2], self.values["sources"][:, 0]])
+        xy = torch.cat([self.pose[:, :2], self.sources()[:, 0]])
         best = (xy.amin(0) + xy.amax(0)) / 2
         reach = 2.2 * float((xy.amax(0) - xy.amin(0)).max())
         for count in (60, 9):
@@ -158,6 +185,9 @@ class _Model:
             bearing = torch.atan2(places[:, 1] - pose[:, 1:2], places[:, 0] - pose[:, :1])
             knot = ((bearing - pose[:, 2:]) * (KNOTS / (2 * pi))).round().long() % KNOTS
             score = match.gather(1, knot).sum(0) / (energy.gather(1, knot).sum(0) + 1e-6).sqrt()
+            # Beside a known source, a ray would only mend the errors of the reference.
+            known = torch.cat([self.starts[channel], self.sources()[channel]])
+            score[torch.cdist(places, known).amin(1) < SOURCES_APART] = -torch.inf
             best, reach = places[score.argmax()], 2 * reach / (count - 1)
         return best
 
@@ -166,7 +196,7 @@ class _Model:
         waves, values = _waves(ANGLES), self.values
         parts = (
             self.pattern(waves),
-            values["sources"],
+            self.sources(),
             self.gains(waves),
             _power(values["floor"]),
             self.variances(),

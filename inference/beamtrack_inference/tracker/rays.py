@@ -6,7 +6,7 @@ gain that depends on the bearing (the router's own pattern, a wall's extent), ov
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import log, pi
+from math import atan2, log, pi
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 from beamtrack_collector.records import Singles
-from beamtrack_inference.tracker.likelihood import Fit, Sweep
+from beamtrack_inference.tracker.likelihood import AIMS, Fit, Sweep
 from beamtrack_inference.tracker.particles import YAW, X, Y, resample
 
 DECIBEL = 10 / log(10)
@@ -27,12 +27,14 @@ OUTLIER_VARIANCE = 30.0
 OUTLIER_SHARE = 0.02
 DIRECT_VARIANCE = 16.0
 """dB2: the range over which the direct ray's gain acts linearly."""
+LASTING = 8.0
+"""An error in the gains lasts for many sweeps, so it counts this many times a fading one."""
 BLOCKED_MEAN, BLOCKED_VARIANCE, BLOCKED_SHARE = -13.0, 40.0, 0.1
 
 
 def explain(
     xp: ModuleType, direct: Any, rest: Any, snr: Any, heard: Any, variances: Any
-) -> tuple[Any, Any, Any, Any]:
+) -> tuple[Any, ...]:
     """The fields of a `Fit`, from (n, h) powers. `xp` is numpy, or torch in training.
 
     Both parts fade and the direct one may be blocked, so the gain of each is fitted and
@@ -75,7 +77,7 @@ def explain(
     prior = clear + blocked * (BLOCKED_SHARE * BLOCKED_VARIANCE**-0.5) + 1e-5
     fading = xp.log(prior / xp.sqrt(determinant * rest_fading))
     fading = fading - 2.5 * xp.log(1 + rest_gain**2 * (0.2 / rest_fading))
-    return total(xp.log(density)) + fading, level, residual, misfit
+    return total(xp.log(density)) + fading, level, residual, misfit, direct_gain
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,21 +94,38 @@ class Rays:
     """(4,) As `explain` takes them."""
 
     @cached_property
+    def _turns(self) -> Any:
+        """(AIMS, rays, 1) A mirror image turns the other way."""
+        senses = np.where(np.arange(self.gains.shape[1]) == 0, 1, -1)
+        return np.multiply.outer(AIMS, senses)[..., None].astype(np.float32)
+
+    @cached_property
     def _first_gain(self) -> Any:
         return np.arange(self.gains.shape[1], dtype=np.int32)[:, None] * ANGLES
+
+    def direct_gains(self, channel: int, x: float, y: float) -> Singles:
+        """(AIMS,) The direct ray's gain in dB toward a place, for each aim of the router."""
+        router = self.sources[channel, 0].tolist()
+        steps = _step(atan2(router[1] - y, router[0] - x) - self._turns[:, 0, 0])
+        gains: Singles = DECIBEL * np.log(self.gains[channel, 0].take(steps))
+        return gains
 
     def fit(self, particles: Singles, sweep: Sweep) -> Fit:
         sources = self.sources[sweep.channel]
         dx, dy = sources[:, :1] - particles[X], sources[:, 1:] - particles[Y]
         bearing = np.arctan2(dy, dx)
-        gains = self.gains[sweep.channel].take(_step(bearing) + self._first_gain)
+        gains = self.gains[sweep.channel].take(
+            _step(bearing - self._turns[sweep.aim]) + self._first_gain
+        )
         gains /= dx * dx + dy * dy + NEAR_FIELD
         rays = self.pattern.take(sweep.heard, axis=1).take(_step(bearing - particles[YAW]), axis=0)
         rest = np.einsum("kn,knh->nh", gains[1:], rays[1:]) + self.floor
         direct = rays[0] * gains[0][:, None]
-        return Fit(*explain(np, direct, rest, sweep.snr, None, self.variances.tolist()))
+        variances = self.variances.tolist()
+        variances[2] += LASTING * sweep.excess
+        return Fit(*explain(np, direct, rest, sweep.snr, None, variances))
 
-    def aim(self, particles: Singles, sweep: Sweep, rng: Generator) -> Singles:
+    def face(self, particles: Singles, sweep: Sweep, rng: Generator) -> Singles:
         residual = sweep.snr - DECIBEL * np.log(self.pattern[:, sweep.heard])
         deviation = np.abs(residual - residual.mean(axis=1, keepdims=True)).sum(axis=1)
         # Reflections are left out, so the fit is taken lightly and any heading stays possible.

@@ -10,7 +10,7 @@ from beamtrack_collector.records import Floats, Poses, wrap_angle
 from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window
 from beamtrack_inference.observations import Observations
 from beamtrack_inference.tracker.cloud import mean_heading
-from beamtrack_inference.tracker.filter import DOUBT_LIMIT, Filter, State, shares
+from beamtrack_inference.tracker.filter import DOUBT_LIMIT, Filter, State
 from beamtrack_inference.tracker.motion import Library
 from beamtrack_inference.tracker.odometry import Wheels
 from beamtrack_inference.tracker.particles import YAW, resample
@@ -79,14 +79,14 @@ class Tracker:
             time, arrival = sweeps.time.item(row), sweeps.arrival.item(row)
             measured = sweeps.channel.item(row), sweeps.snr[row]
             state = self.engine.step(state, time, arrival, window.odometry, measured)
-        support = state.clouds[0].support * shares(state.clouds)[0]
+        support = state.clouds[0].support * state.shares()[0]
         sure = support >= SURE and state.doubt <= DOUBT_LIMIT
         return Forecast(self._look_ahead(state), sure, Memory(state, keys))
 
     def _look_ahead(self, state: State) -> Estimates:
         leader = state.clouds[0]
         covariance = np.zeros((2, 2))
-        for cloud, share in zip(state.clouds, shares(state.clouds), strict=True):
+        for cloud, share in zip(state.clouds, state.shares(), strict=True):
             offset = cloud.particles[:YAW] - leader.centre[:, None]
             covariance += share * (offset * cloud.weights) @ offset.T
         scouts = leader.particles.take(resample(leader.weights, SCOUTS), axis=1)

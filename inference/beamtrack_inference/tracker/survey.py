@@ -16,15 +16,15 @@ PARTS = 3
 PART_SWEEPS = 1500
 MIN_SWEEPS = 30 * PARTS
 STAGES = ((15, 36), (7, 72), (7, 120), (7, 180), (7, 180))
+CLOSE_STAGES = ((9, 144), (9, 240), (7, 240))
 """Candidates along each axis and bins of bearing, from coarse to fine."""
 
 
 @dataclass(frozen=True)
 class Survey:
+    position: Floats
     candidates: Floats
-    """(PARTS, 2) The router's position according to separate stretches of time, best first."""
-    explained: float
-    """The share of the differences between sectors that the bearing from there explains."""
+    """(PARTS, 2) The same according to separate stretches of time."""
 
     @classmethod
     def of(cls, samples: Samples) -> Self:
@@ -32,19 +32,22 @@ class Survey:
         found = torch.stack([_search(samples[rows].thinned(PART_SWEEPS)) for rows in parts])
         deviation = _deviation(samples.thinned(PARTS * PART_SWEEPS))
         left = np.array([deviation(place, 72) for place in found])
-        explained = 1 - left.min() / max(deviation(found[0], 1), 1e-6)
-        return cls(found.double().numpy()[np.argsort(left)], float(explained))
+        candidates = found[np.argsort(left)]
+        best = _search(samples.thinned(PARTS * PART_SWEEPS), candidates[0])
+        return cls(best.double().numpy(), candidates.double().numpy())
 
     def uncertainty(self, position: Floats) -> float:
         """The standard error of `position`, from how far the separate stretches disagree."""
         return float(np.sqrt(np.sum((self.candidates - position) ** 2) / (PARTS * (PARTS - 1))))
 
 
-def _search(samples: Samples) -> Tensor:
+def _search(samples: Samples, near: Tensor | None = None) -> Tensor:
     deviation = _deviation(samples)
     xy = torch.from_numpy(samples.pose[:, :2])
     best, reach = (xy.amin(0) + xy.amax(0)) / 2, max(float((xy.amax(0) - xy.amin(0)).max()), 3.0)
-    for count, bins in STAGES:
+    if near is not None:
+        best, reach = near, reach / 10
+    for count, bins in STAGES if near is None else CLOSE_STAGES:
         axis = torch.linspace(-reach, reach, count)
         places = best + torch.cartesian_prod(axis, axis)
         best = places[

@@ -28,7 +28,7 @@ from beamtrack_inference.tracker.tuning import Tuning
 
 AUDITION_EFFORT = 0.1
 TRIAL_SWEEPS = 4000
-FOLDS, FOLD_SECONDS = 4, 90.0
+FOLDS, FOLD_SECONDS = 6, 30.0
 RAY_CHOICES: list[dict[str, Any]] = [
     {"route": True},
     {"temper": 0.5},
@@ -74,7 +74,7 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
         trials = [Trial(tracker, held_out)]
     else:
         tracker, choices = mapped, MAP_CHOICES
-        trials = lessons.folds() if effort >= 0.5 else [Trial(tracker, held_out)]
+        trials = [lessons.crossed()] if effort >= 0.5 else [Trial(tracker, held_out)]
 
     report = stage(0.6, 0.9, "tuning the filter")
     tuning = choose(trials, tracker.engine.tuning, choices[: int(20 * effort) + 1], report)
@@ -121,7 +121,8 @@ class _Lessons:
 
     @cached_property
     def library(self) -> Library:
-        return self._library(self.dataset.train)
+        poses = [segment.poses for segment in self.dataset.train]
+        return fit_library(poses, self.origin, heading=self.heading)
 
     @cached_property
     def wheels(self) -> Wheels | None:
@@ -135,7 +136,7 @@ class _Lessons:
 
     @cached_property
     def map_tuning(self) -> Tuning:
-        return Tuning(particles=1000, radius=1.5, temper=0.3, presence=0.1, drift=0.0)
+        return Tuning(particles=1000, radius=1.5, temper=0.3, presence=0.1)
 
     @cached_property
     def surveys(self) -> list[Survey | None]:
@@ -149,7 +150,7 @@ class _Lessons:
         return self.samples[np.isfinite(self.samples.pose[:, 2])]
 
     def rays(self, effort: float, progress: Callable[[float], None]) -> Rays:
-        routers = np.array([found.candidates[0] if found else (0, 0) for found in self.surveys])
+        routers = np.array([found.position if found else (0, 0) for found in self.surveys])
         return fit_rays(self._headed, routers, effort, self.options.seed, progress)
 
     def survey(self, rays: Rays) -> dict[str, Any]:
@@ -163,42 +164,33 @@ class _Lessons:
                 routers[name] = {"x": x, "y": y, "uncertainty": round(error, 3)}
         return {"routers": routers}
 
-    def tracker(
-        self, likelihood: Likelihood, tuning: Tuning, library: Library | None = None
-    ) -> Tracker:
-        inputs, library = self.dataset.inputs, library or self.library
-        shape = len(inputs.channels), len(inputs.sectors)
-        engine = Filter(likelihood, library, self.wheels, tuning, shape, self.options.seed)
+    def tracker(self, likelihood: Likelihood, tuning: Tuning, folds: int = 1) -> Tracker:
+        inputs = self.dataset.inputs
+        shape = folds * len(inputs.channels), len(inputs.sectors)
+        engine = Filter(likelihood, self.library, self.wheels, tuning, shape, self.options.seed)
         return Tracker(engine, self.origin)
 
-    def folds(self) -> list[Trial]:
-        """Maps that each lack a part of the data: a short recording's validation part is too
-        small to choose by."""
-        blocks = [
-            segment.cut(slice(rows[0], rows[-1] + 1))
-            for segment in self.dataset.whole
-            for rows in np.array_split(
-                np.arange(len(segment.sweeps)),
-                max(round((segment.end - segment.start) / FOLD_SECONDS), 1),
-            )
-        ]
-        if len(blocks) < FOLDS:
-            return [
-                Trial(
-                    self.tracker(self.recipe.fit(self.samples), self.map_tuning),
-                    self.dataset.validation,
-                )
-            ]
-        trials = []
-        for fold in range(FOLDS):
-            rest = [block for index, block in enumerate(blocks) if index % FOLDS != fold]
-            radio_map = self.recipe.fit(Samples.of(rest, self.origin))
-            tracker = self.tracker(radio_map, self.map_tuning, self._library(rest))
-            trials.append(Trial(tracker, _some(blocks[fold::FOLDS], TRIAL_SWEEPS / FOLDS)))
-        return trials
+    def crossed(self) -> Trial:
+        """All the data, each half minute of it tracked on a map that was made without it.
 
-    def _library(self, segments: Sequence[Segment]) -> Library:
-        return fit_library([s.poses for s in segments], self.origin, heading=self.heading)
+        The validation part of a short recording is too small, and too cut up, to choose by.
+        """
+        whole, channels = self.dataset.whole, len(self.dataset.inputs.channels)
+        lengths = np.array([segment.end - segment.start for segment in whole])
+        seconds = min(FOLD_SECONDS, lengths.sum() / FOLDS)
+        relabelled = []
+        for segment, before in zip(whole, lengths.cumsum() - lengths, strict=True):
+            sweeps = segment.sweeps
+            fold = ((before + sweeps.time - segment.start) // seconds % FOLDS).astype(np.int64)
+            sweeps = replace(sweeps, channel=sweeps.channel + fold * channels)
+            relabelled.append(replace(segment, sweeps=sweeps))
+        samples = Samples.of(relabelled, self.origin)
+        fold, channel = np.divmod(samples.channel, channels)
+        others = [fold != index for index in range(FOLDS)]
+        tracker = self.tracker(
+            self.recipe.fit_parts(replace(samples, channel=channel), others), self.map_tuning, FOLDS
+        )
+        return Trial(tracker, _some(relabelled, TRIAL_SWEEPS))
 
 
 def _some(segments: Sequence[Segment], sweeps: float) -> list[Segment]:

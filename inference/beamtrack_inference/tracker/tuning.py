@@ -9,7 +9,7 @@ class Tuning:
     """In a cloud that has settled on one place."""
     radius: float = 0.5
     """Metres within which particles count as one place."""
-    temper: float = 1.0
+    temper: float = 0.6
     """The power of the likelihood: below 1 where errors repeat between sectors or sweeps."""
     presence: float = 0.0
     """Per second, how strongly particles keep to where the station went in training."""
@@ -19,6 +19,6 @@ class Tuning:
     """How often a second a particle changes to a like moment of the training runs."""
     noise: float = 1.0
     """Scales the random walk that is added to learned motion."""
+    blur: float = 1.0
+    """Scales the jitter after resampling."""
     odometry_noise: float = 1.0
-    drift: float = 1 / 300
-    """The share of each residual that is taken as drift in gain."""
