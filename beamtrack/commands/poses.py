@@ -3,6 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from beamtrack_collector.errors import BeamtrackError
+
 SourceName = Annotated[
     str | None,
     Option(
@@ -21,12 +23,14 @@ def poses(
 ) -> None:
     """Write a bag's poses at 10 Hz, by header stamp."""
     from beamtrack.terminal import progress_bar
-    from beamtrack_collector.bags.reading import read_bag
+    from beamtrack_collector.bags.reading import is_bag, read_bag
     from beamtrack_collector.bags.sources import Sources
     from beamtrack_collector.files import require_replaceable
     from beamtrack_collector.tables.poses import write_poses
 
     require_replaceable(output)
+    if is_bag(output):
+        raise BeamtrackError(f"{output}: is named like a bag; end the table's name in .csv")
     with progress_bar("reading") as progress:
         sources = Sources(read_bag(bag, lambda share: progress(share, "")))
     chosen = sources.choose(source)

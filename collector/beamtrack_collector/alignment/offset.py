@@ -42,7 +42,7 @@ class Estimate:
     def __str__(self) -> str:
         if self.offset is None:
             return f"the clock offset cannot be told from the data, since {self.doubt}"
-        return f"the data put the robot's clock {self.offset:+.2f} s ± {self.error:.2f} s ahead"
+        return f"the data put the robot's clock {self.offset:+z.2f} s ± {self.error:.2f} s ahead"
 
 
 def estimate_offset(

@@ -27,8 +27,10 @@ def import_table(
 ) -> list[str]:
     """Make a recording, and return a report of a line for each table and station."""
     tables: dict[PoseKind, Path | None] = {"poses": poses, "odometry": odometry}
-    for path in filter(None, tables.values()):
+    for path in filter(None, (sweeps, poses, odometry)):
         require_file(path, "a table")
+        if output.exists() and output.samefile(path):
+            raise BeamtrackError(f"{output}: is a table being imported; choose another name")
     with Recording.building(output, overwrite=overwrite) as recording, recording.transaction():
         heard: dict[str, SweepTimes] = {}
         for piece, share in read_sweeps(sweeps, router, station or "robot"):

@@ -58,3 +58,10 @@ def test_a_real_robot_with_sparse_poses_is_labelled_throughout(data, tmp_path):
     report = import_table(folder / "sweeps.csv", tmp_path / "run.beam", **tables)
     assert "725 of 731 sweeps" in report[1]
     assert "in the frame odom" in report[2]
+
+
+def test_a_table_is_never_replaced_by_its_recording(tmp_path):
+    (table := tmp_path / "sweeps.csv").write_text(SWEEPS)
+    with pytest.raises(BeamtrackError, match="being imported"):
+        import_table(table, table, overwrite=True)
+    assert table.read_text() == SWEEPS
