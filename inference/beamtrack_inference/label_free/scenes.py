@@ -37,7 +37,7 @@ def bouncing_walk(rng: np.random.Generator, count: int, speed: float, memory: fl
 def zigzag(count: int = 300) -> Floats:
     """(count, 2) Five strokes across the unit square."""
     along = np.linspace(0, 1, count)
-    return 0.15 + 0.7 * np.column_stack([along, np.abs(5 * along % 2 - 1)])
+    return np.asarray(0.15 + 0.7 * np.column_stack([along, np.abs(5 * along % 2 - 1)]))
 
 
 def observed(xy: Floats, measure: Callable[[Floats], Floats]) -> Scene:

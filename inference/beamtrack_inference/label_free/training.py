@@ -142,7 +142,7 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
             "anchors": len(anchors),
             "anchor_mean_miss_m": round(float(tied.misses.mean()), 3),
             "anchor_worst_miss_m": round(float(tied.misses.max()), 3),
-            "anchor_worst_time": float(anchors.time[tied.misses.argmax()]),
+            "anchor_worst_time": f"{anchors.time[tied.misses.argmax()]:.1f}",
         }
     progress(0.5, "learning live positions")
     live, drift = learner.read_live(rows, labels)
