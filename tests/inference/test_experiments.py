@@ -1,5 +1,4 @@
 import os
-import subprocess
 import sys
 
 import pandas as pd
@@ -10,6 +9,7 @@ from beamtrack_inference.experiments.experiment import Experiment
 from beamtrack_inference.experiments.results import write_tables
 from beamtrack_inference.experiments.runner import Runner
 from beamtrack_inference.experiments.trials import CORNERS, Data
+from tests.isolation import run_isolated
 
 
 def test_a_run_that_stopped_resumes_with_what_is_left(tmp_path):
@@ -70,13 +70,10 @@ def test_ray_gives_the_table_that_local_cores_give(
         later_drive,
     ]
     beamtrack(*study, "-o", tmp_path / "cores", "--jobs", 2)
-    # The cluster gets a network of its own. With this file, Ray does not ask which cloud it is in.
+    # With this file, Ray does not try to ask which cloud it is in.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    alone = ["unshare", "--map-root-user", "--net", "sh", "-c", 'busybox ip link set lo up && "$@"']
     command = [sys.executable, "-m", "beamtrack", *study, "-o", tmp_path / "ray", "--ray", "local"]
-    if subprocess.run([*alone, "-", "true"]).returncode and not os.environ.get("CI"):
-        pytest.skip("needs busybox and the right to make a network namespace")
-    subprocess.run([*alone, "-", *command], env=os.environ | {"HOME": str(tmp_path)}, check=True)
+    run_isolated(command, env=os.environ | {"HOME": str(tmp_path)})
     table = (tmp_path / "cores" / "corners.md").read_text()
     assert "5 nearest neighbours" in table
     assert (tmp_path / "ray" / "corners.md").read_text() == table
