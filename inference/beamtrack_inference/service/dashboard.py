@@ -10,7 +10,8 @@ from fastapi import APIRouter, HTTPException, Response
 from beamtrack_inference.model import Model
 from beamtrack_inference.service.feed import Feed
 from beamtrack_inference.service.floor import Floor
-from beamtrack_inference.service.locator import History, Locator, UnknownStationError
+from beamtrack_inference.service.history import History
+from beamtrack_inference.service.locator import Locator, UnknownStationError
 from beamtrack_inference.service.routes import answer
 
 PAGES = Path(__file__).with_name("pages")

@@ -3,39 +3,28 @@
 import logging
 import threading
 import time
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import pairwise
 from math import inf, isfinite
-from operator import attrgetter
 
 import numpy as np
 
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import BREAK_SECONDS, Poses, Sweeps, pose_times
-from beamtrack_inference.live import LOST_AFTER, ODOMETRY_GAP, Fix, Job, Row, solve, status_at
+from beamtrack_inference.live import LOST_AFTER, Fix, Job, Row, solve, status_at
 from beamtrack_inference.model import Model
-from beamtrack_inference.observations import Observations
 from beamtrack_inference.service.answers import Origin, Position, Station, Status
+from beamtrack_inference.service.history import PAST_SECONDS, History, extended, fix_at
 from beamtrack_inference.tracks import BATCH, NO_ODOMETRY
 
 log = logging.getLogger("beamtrack")
 
-PAST_SECONDS = 60.0
 FUTURE_SECONDS = 5.0
 EXPIRY_SECONDS = 300.0
 MAX_STATIONS = 256
-MAX_FIXES = 6_000
-"""Of one station: the whole past horizon at 100 arrivals a second."""
 MAX_HELD_SWEEPS = 20_000
 RATE_SECONDS = 5.0
-ODOMETRY_STEP = 0.015
-"""Poses closer in time than this are left out: the speed between them would be mostly noise."""
-MAX_ODOMETRY_SPEED = 60.0
-"""A quicker step is the robot's odometry starting again from zero."""
-_ARRIVAL = attrgetter("arrival")
 
 
 class UnknownStationError(BeamtrackError):
@@ -45,23 +34,6 @@ class UnknownStationError(BeamtrackError):
 
 class OutOfRangeError(BeamtrackError):
     """A time that the service cannot answer for, or that cannot be right."""
-
-
-@dataclass(slots=True)
-class History:
-    """One station's recent past. Readers take no lock: each field is replaced, or appended to."""
-
-    heard: float
-    """By the monotonic clock."""
-    sweeps: Observations | None = None
-    pending: list[float] = field(default_factory=list)
-    """Arrivals that have no fix yet."""
-    fixes: list[Fix] = field(default_factory=list)
-    odometry: Poses = NO_ODOMETRY
-    reference: Poses = NO_ODOMETRY
-    reset_at: float = -inf
-    cursors: dict[str, int] = field(default_factory=dict)
-    """For each publisher's run, the number of the last window merged."""
 
 
 def estimate_fields(
@@ -109,11 +81,11 @@ class Locator:
         """Poses that are not newer than those held are ignored."""
         if history := self.admit(station):
             with self._poses_lock:
-                history.odometry = _extend(history.odometry, poses)
+                history.odometry = extended(history.odometry, poses)
 
     def add_reference(self, station: str, poses: Poses) -> None:
         if history := self.admit(station):
-            history.reference = _extend(history.reference, poses)
+            history.reference = extended(history.reference, poses)
 
     def admit(self, station: str) -> History | None:
         """A station's history, begun if need be. None when there is no room for another."""
@@ -128,22 +100,11 @@ class Locator:
 
     def merge(self, history: History, sweeps: Sweeps) -> bool:
         """Add the sweeps that the station lacks. False if the model can read none of them."""
-        new, held = self.model.inputs.observe(sweeps), history.sweeps
+        new = self.model.inputs.observe(sweeps)
         self.counts["unusable"] += len(sweeps) - len(new)
         if not len(new):
             return False
-        if new.time[0] <= history.reset_at:
-            new = new[new.time > history.reset_at]
-        in_order = held is None or not len(new) or new.time[0] > held.time[-1]
-        if held is not None and not in_order:
-            new = _without(new.between(held.time[-1] - BREAK_SECONDS, inf), held)
-        if len(new):
-            merged = new if held is None else Observations.concatenate([held, new])
-            history.sweeps = (
-                merged if in_order else merged[np.lexsort((merged.channel, merged.time))]
-            )
-            history.pending += new.arrival.tolist()
-            history.heard = time.monotonic()
+        history.merge(new)
         return True
 
     def update(self, *, every_arrival: bool) -> list[str]:
@@ -195,7 +156,7 @@ class Locator:
         for (history, _), fix in zip(turns, self._try(jobs), strict=True):
             self.counts["solved" if fix else "failed"] += 1
             if fix:
-                _append(history, fix)
+                history.append(fix)
             elif history.fixes:
                 history.fixes[-1] = history.fixes[-1]._replace(state=None)
 
@@ -235,14 +196,14 @@ class Locator:
             raise OutOfRangeError(
                 f"at: {at} is outside {first:.3f} to {last:.3f}; now is {now:.3f}"
             )
-        return self._read(station, history, _fix_at(fixes, at), at, now)
+        return self._read(station, history, fix_at(fixes, at), at, now)
 
     def trajectory(self, station: str, past: float, future: float = 0.0) -> list[Position]:
         """The positions at each multiple of 0.1 s, as far back as the station was heard."""
         history, now = self._known(station), self.now()
         fixes = history.fixes
         times = pose_times(max(fixes[0].arrival, now - past), now + future).tolist()
-        return [self._read(station, history, _fix_at(fixes, at), at, now) for at in times]
+        return [self._read(station, history, fix_at(fixes, at), at, now) for at in times]
 
     def _read(self, station: str, history: History, fix: Fix, at: float, now: float) -> Position:
         fields, model = estimate_fields(fix.row(at, history.odometry)), fix.model
@@ -253,52 +214,3 @@ class Locator:
         if history is None or not history.fixes:
             raise UnknownStationError(station)
         return history
-
-
-def _fix_at(fixes: list[Fix], at: float) -> Fix:
-    return fixes[max(bisect_right(fixes, at, key=_ARRIVAL) - 1, 0)]
-
-
-def _append(history: History, fix: Fix) -> None:
-    fixes = history.fixes
-    fixes.append(fix)
-    # Not the one before, which a reader may just have taken for the latest.
-    if len(fixes) > 2:
-        fixes[-3] = fixes[-3].until(fixes[-2].arrival)
-    unread = max(
-        bisect_right(fixes, fix.arrival - PAST_SECONDS, key=_ARRIVAL) - 1, len(fixes) - MAX_FIXES
-    )
-    if unread > 32:
-        history.fixes = fixes[unread:]
-
-
-def _without(new: Observations, held: Observations) -> Observations:
-    """The sweeps of `new` that `held` lacks. A repeat has the same time, channel and SNRs."""
-    if not len(new):
-        return new
-
-    def keys(sweeps: Observations) -> list[tuple[float, int, bytes]]:
-        snr = map(np.ndarray.tobytes, sweeps.snr)
-        return list(zip(sweeps.time.tolist(), sweeps.channel.tolist(), snr, strict=True))
-
-    known = set(keys(held.between(new.time[0], new.time[-1])))
-    return new[np.array([key not in known for key in keys(new)])]
-
-
-def _extend(held: Poses, new: Poses) -> Poses:
-    """Append the newer poses, keeping what the past horizon and its windows can need."""
-    last = held[-1:].rows().tolist()
-    rows: list[list[float]] = []
-    for row in new.rows().tolist():
-        if previous := (rows or last)[-1:]:
-            then, x, y, _ = previous[0]
-            step = row[0] - then
-            if step < ODOMETRY_STEP:
-                continue
-            if abs(complex(row[1] - x, row[2] - y)) > MAX_ODOMETRY_SPEED * min(step, ODOMETRY_GAP):
-                held, rows = NO_ODOMETRY, []
-        rows.append(row)
-    if not rows:
-        return held
-    kept = held.between(rows[-1][0] - PAST_SECONDS - BREAK_SECONDS, inf)
-    return Poses.from_rows(np.concatenate([kept.rows(), rows]), new.frame)

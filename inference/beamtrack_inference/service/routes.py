@@ -20,8 +20,9 @@ from beamtrack_inference.service.bodies import (
     as_poses,
 )
 from beamtrack_inference.service.feed import Feed
+from beamtrack_inference.service.history import PAST_SECONDS
 from beamtrack_inference.service.locate import locate
-from beamtrack_inference.service.locator import FUTURE_SECONDS, PAST_SECONDS, OutOfRangeError
+from beamtrack_inference.service.locator import FUTURE_SECONDS, OutOfRangeError
 from beamtrack_inference.service.push import Hub
 
 STATION = "/stations/{id:path}"
