@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from sklearn.linear_model import LinearRegression
 
 from beamtrack_collector.records import Floats
 from beamtrack_inference.label_free.kernel import Kernel, KernelMap, pick_landmarks
@@ -11,8 +12,10 @@ from beamtrack_inference.label_free.prior import Motion, Prior
 from beamtrack_inference.label_free.spectral import spectral
 
 SLOW_FEATURES = 16
-SPECTRAL_PENALTY, REFINING_PENALTY = 1e-7, 1e-5
+SPECTRAL_PENALTY, REFINING_PENALTY = 1e-7, 1e-4
 REFINING_LANDMARKS = 200
+ROUNDS = 3
+TAIL = 6
 MISFIT = 0.002
 """Of the start's unit variance."""
 JITTERS = 10.0 ** np.arange(-5, -2.9, 0.5)
@@ -47,6 +50,22 @@ def with_likeliest_jitter(motion: Motion, time: Floats, xy: Floats) -> Motion:
     return max((replace(motion, jitter=j) for j in JITTERS * motion.stationary[0, 0]), key=density)
 
 
+def climb(time: Floats, rows: Floats, kernel: Kernel, motion: Motion, xy: Floats) -> KernelMap:
+    """Raise the likelihood from the trajectory `xy`, refitting the prior to it between rounds.
+
+    The pushes get Student's tails: a Gaussian would rather shrink the edges than allow a bounce.
+    """
+    along, forces = tangents(rows), None
+    for _ in range(ROUNDS):
+        prior = Prior(with_likeliest_jitter(motion, time, xy), time, forces=forces)
+        likelihood = Likelihood(prior, rows, kernel, REFINING_PENALTY, along)
+        mapping = likelihood.map_of(likelihood.refine(likelihood.weights_for(xy)))
+        xy = mapping(rows)
+        surprises = prior.surprises(xy)
+        forces = (TAIL + surprises / np.median(surprises)) / (TAIL + 1)
+    return mapping
+
+
 def learn_inverse(
     time: Floats, rows: Floats, motion: Motion, landmarks: int, rng: np.random.Generator
 ) -> Inverse:
@@ -59,11 +78,10 @@ def learn_inverse(
     slow, costs = spectral(time, rows, kernel, motion, SPECTRAL_PENALTY, SLOW_FEATURES)
     start = slow(rows)[:, :DIMENSIONS]
     slow = slow.scaled(costs[0] / costs)
-    motion = with_likeliest_jitter(motion, time, start)
     for inputs in (rows, slow(rows)):
         small = Kernel.on(pick_landmarks(inputs, REFINING_LANDMARKS, rng))
-        likelihood = Likelihood(time, inputs, small, motion, REFINING_PENALTY, tangents(inputs))
-        weights = likelihood.weights_for(start)
-        if np.mean((likelihood.map_of(weights)(inputs) - start) ** 2) < MISFIT:
+        values = small(inputs) @ small.unit_basis()
+        fitted = LinearRegression().fit(values, start).predict(values)
+        if np.mean((fitted - start) ** 2) < MISFIT:
             break
-    return Inverse(slow, likelihood.map_of(likelihood.refine(weights)), stacked=inputs is not rows)
+    return Inverse(slow, climb(time, inputs, small, motion, start), stacked=inputs is not rows)

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from beamtrack_collector.records import Floats
 from beamtrack_inference.label_free.kernel import Kernel, KernelMap
-from beamtrack_inference.label_free.prior import Motion, Prior
+from beamtrack_inference.label_free.prior import Prior
 
 DIMENSIONS = 2
 
@@ -30,16 +30,14 @@ class Likelihood:
 
     def __init__(
         self,
-        time: Floats,
+        prior: Prior,
         rows: Floats,
         kernel: Kernel,
-        motion: Motion,
         penalty: float,
         directions: Floats | None = None,
     ) -> None:
         if directions is None:
             directions = np.broadcast_to(np.eye(rows.shape[1]), (*rows.shape, rows.shape[1]))
-        prior = Prior(motion, time)
         self._kernel, self._basis = kernel, kernel.unit_basis()
         self._mean = kernel(rows).mean(axis=0)
         self._values = (kernel(rows) - self._mean) @ self._basis
@@ -86,7 +84,7 @@ class Likelihood:
         factor = np.linalg.cholesky(weights.T @ self.cost @ weights / len(self.slopes))
         return np.asarray(solve_triangular(factor, weights.T, lower=True).T)
 
-    def refine(self, weights: Floats, steps: int = 100) -> Floats:
+    def refine(self, weights: Floats, steps: int = 50) -> Floats:
         """Climb equation 3 by L-BFGS, in coordinates in which its quadratic term is a sphere."""
         factor = np.linalg.cholesky(self.cost)
         inverse = solve_triangular(factor, np.eye(len(factor)), lower=True)

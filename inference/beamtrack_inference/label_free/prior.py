@@ -71,10 +71,19 @@ class Prior:
     banded, so Omega is applied and never formed.
     """
 
-    def __init__(self, motion: Motion, time: Floats, noise: Floats | None = None) -> None:
-        """`noise` gives each sample a jitter of its own."""
+    def __init__(
+        self,
+        motion: Motion,
+        time: Floats,
+        noise: Floats | None = None,
+        forces: Floats | None = None,
+    ) -> None:
+        """`noise` gives each sample a jitter of its own; `forces` scales each step's variance."""
         self._noise = np.full(len(time), motion.jitter) if noise is None else noise
         step, covariance = motion.transitions(np.diff(time))
+        self._step, self._covariance = step, covariance
+        if forces is not None:
+            covariance = covariance * forces[:, None, None]
         own = np.zeros((len(time), 2, 2))
         own[0] = np.linalg.inv(motion.stationary)
         own[:, 0, 0] += 1 / self._noise
@@ -88,6 +97,12 @@ class Prior:
         pull[::2] = values / self._noise[:, None]
         states = cho_solve_banded((self._factor, True), pull, overwrite_b=True, check_finite=False)
         return states[::2], states[1::2]
+
+    def surprises(self, values: Floats) -> Floats:
+        """(n - 1,) The squared size of each step's push, in units of the unscaled variance."""
+        states = np.stack(self.smooth(values), axis=1)
+        pushes = states[1:] - self._step @ states[:-1]
+        return np.asarray((pushes * np.linalg.solve(self._covariance, pushes)).sum(axis=(1, 2)))
 
     def precision_times(self, values: Floats) -> Floats:
         """(n, k) Omega @ values."""

@@ -13,7 +13,7 @@ from beamtrack_inference.label_free import rivals, scenes
 from beamtrack_inference.label_free.inverse import REFINING_PENALTY, learn_inverse
 from beamtrack_inference.label_free.kernel import Kernel, pick_landmarks
 from beamtrack_inference.label_free.likelihood import Likelihood
-from beamtrack_inference.label_free.prior import Motion
+from beamtrack_inference.label_free.prior import Motion, Prior
 from beamtrack_inference.label_free.relaxation import relax
 from beamtrack_inference.label_free.rivals import (
     Embedding,
@@ -69,7 +69,7 @@ def _compare(
 def _bounds(scene: scenes.Scene, kpca: Floats, rng: np.random.Generator) -> list[Row]:
     """Equation 3 as published, in one basis small enough for the relaxation."""
     kernel = Kernel.on(pick_landmarks(scene.rows, RELAXED_LANDMARKS, rng))
-    likelihood = Likelihood(scene.time, scene.rows, kernel, MOTION, REFINING_PENALTY)
+    likelihood = Likelihood(Prior(MOTION, scene.time), scene.rows, kernel, REFINING_PENALTY)
     first = likelihood.weights_of(
         spectral(scene.time, scene.rows, kernel, MOTION, REFINING_PENALTY)[0]
     )
