@@ -30,6 +30,7 @@ STATIONS = 100
 ROUNDS = 3
 WRK_SECONDS = 2
 DELAY_SECONDS = 6
+HTTP = httpx.Client(timeout=60, trust_env=False, limits=httpx.Limits(keepalive_expiry=1))
 POOL = simulate(60, seed=3, rate=20).sweeps
 EMPTY_ROUTE = """
 import socket, sys, fastapi, uvicorn
@@ -55,11 +56,13 @@ def sweeps(times: np.ndarray, stations: np.ndarray) -> Sweeps:
     return replace(POOL[rows], time=times, arrival=times, station=names)
 
 
-def fill_windows(publisher: Publisher, stations: int, rate: int) -> None:
+def fill_windows(url: str, publisher: Publisher, stations: int, rate: int) -> None:
     """Every later message then carries a full 30 s."""
     for station in range(stations):
         times = time.time() - np.arange(30 * rate)[::-1] / rate
         publisher.publish(sweeps(times, np.full(len(times), station)))
+        while not HTTP.get(f"{url}/v1/stations/robot{station}/position").is_success:
+            time.sleep(0.002)
 
 
 @contextmanager
@@ -78,13 +81,13 @@ def service(model: Path, origin: Origin) -> Iterator[tuple[str, Publisher, psuti
         options = ("--port", 0, "--stream", publisher.address)
         with child("-m", "beamtrack", "serve", model, *options, stderr=subprocess.PIPE) as process:
             url = process.stderr.readline().split()[-1]
-            httpx.get(f"{url}/readyz", timeout=60, trust_env=False).raise_for_status()
+            HTTP.get(f"{url}/readyz").raise_for_status()
             publisher.wait_for_subscriber(60)
             yield url, publisher, psutil.Process(process.pid)
 
 
 def counted(url: str, outcome: str) -> float:
-    text = httpx.get(f"{url}/metrics", timeout=60, trust_env=False).text
+    text = HTTP.get(f"{url}/metrics").text
     return float(re.search(rf'"{outcome}"}} (\S+)', text)[1])
 
 
@@ -126,8 +129,8 @@ def throughput(model: Path, script: Path, rate: int) -> str:
         service(model, "live") as (url, publisher, _),
     ):
         empty_url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        httpx.get(empty_url, timeout=60, trust_env=False).raise_for_status()
-        fill_windows(publisher, STATIONS, rate)
+        HTTP.get(empty_url).raise_for_status()
+        fill_windows(url, publisher, STATIONS, rate)
         rounds, solved = [], 0.0
         for _ in range(ROUNDS):
             empty, before = wrk(empty_url), counted(url, "solved")
@@ -148,7 +151,7 @@ def delays(model: Path) -> Iterator[str]:
         service(model, "live") as (url, publisher, _),
         connect(f"ws{url[4:]}/v1/stream", proxy=None, max_queue=None) as reader,
     ):
-        fill_windows(publisher, 8, 10)
+        fill_windows(url, publisher, 8, 10)
         for together, title in ((1, "one after another"), (8, "all at the same moment")):
             seconds, period = [], together / 80
             for turn in range(round(DELAY_SECONDS / period)):

@@ -92,7 +92,7 @@ def create_app(
         """In Prometheus's text format."""
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
-    return _counting(Guard(with_shortcut(app, feed), token), metrics)
+    return _counting(Guard(with_shortcut(app, feed.locator), token), metrics)
 
 
 def _counting(app: ASGIApp, metrics: Metrics) -> ASGIApp:

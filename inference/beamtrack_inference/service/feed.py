@@ -51,7 +51,6 @@ class Feed:
         self.ignored: Counter[str] = Counter(other_origin=0, out_of_step=0, malformed=0)
         self.on_update: Callable[[list[str], float], None] = lambda *_: None
         """Is told which stations moved, and how many seconds the model took."""
-        self.busy = False
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="feed", daemon=True)
@@ -102,7 +101,6 @@ class Feed:
     def step(self, seconds: float = IDLE_SECONDS) -> None:
         """Take in all that is queued, then run the model once for it."""
         for message in self.subscriber.drain(seconds):
-            self.busy = True
             with self._lock:
                 self.take(message)
         with self._lock:
@@ -113,7 +111,6 @@ class Feed:
             if self._stepped - self._expired > 1:
                 self._expired = self._stepped
                 self.locator.expire()
-        self.busy = False
         if moved:
             self.on_update(moved, self._stepped - began)
 

@@ -22,8 +22,9 @@ from beamtrack_inference.service.swap import ModelWatcher, file_stamp, load_trie
 
 log = logging.getLogger("beamtrack")
 
-SWITCH_SECONDS = 0.001
-"""Python's default lets the model's thread keep a request waiting for 5 ms."""
+SWITCH_SECONDS = 3e-5
+"""At Python's 5 ms, a flood of requests would take the interpreter from the model at many a numpy
+call and keep it, and be answered quickly with old positions."""
 
 
 @dataclass(frozen=True)

@@ -1,34 +1,27 @@
 """The quick way for the one request that robots make all the time."""
 
 import re
-import time
 
 import orjson
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from beamtrack_inference.service.feed import Feed
-from beamtrack_inference.service.locator import UnknownStationError
+from beamtrack_inference.service.locator import Locator, UnknownStationError
 
 POSITION_NOW = re.compile(r"/v1/stations/(.*)/position")
 JSON = (b"content-type", b"application/json")
-GIVE_WAY_SECONDS = 1e-4
 
 
-def with_shortcut(app: ASGIApp, feed: Feed) -> ASGIApp:
+def with_shortcut(app: ASGIApp, locator: Locator) -> ASGIApp:
     """Answer for a known station's present position; leave all else, refusals too, to `app`.
 
     FastAPI's routing and parameter checks take several times as long as the look-up itself.
     """
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        if feed.busy:
-            # Hand over the interpreter. A flood of requests would otherwise take it from the
-            # model at every numpy call, and be answered quickly with old positions.
-            time.sleep(GIVE_WAY_SECONDS)
         plain = scope.get("method") == "GET" and not scope["query_string"]
         if plain and (match := POSITION_NOW.fullmatch(scope["path"])):
             try:
-                body = orjson.dumps(feed.locator.position(match[1]))
+                body = orjson.dumps(locator.position(match[1]))
             except UnknownStationError:
                 pass
             else:
