@@ -1,67 +1,70 @@
 """Choose the filter's settings by how well it tracks data that its parts never saw."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from beamtrack_collector.records import Floats, Poses
+from beamtrack_collector.records import Floats, Poses, Singles
 from beamtrack_inference.dataset import Segment
-from beamtrack_inference.tracker.runtime import Tracker
+from beamtrack_inference.observations import Observations
+from beamtrack_inference.tracker.filter import Filter
+from beamtrack_inference.tracker.smoothing import smooth
 from beamtrack_inference.tracker.tuning import Tuning
 
 MARGIN = 0.97
 """A change must bring the error down to this share, since trials are noisy."""
-NO_ODOMETRY = Poses.from_rows([], "odom")
+PLACE_ERRORS = 3.0
+"""A place is so many typical errors in radius."""
 
 
 @dataclass(frozen=True)
 class Trial:
-    tracker: Tracker
+    engine: Filter
+    origin: Floats
     held_out: Sequence[Segment]
+    odometry: bool = False
+    smoothed: bool = False
 
+    def error(self, tuning: Tuning) -> float:
+        """The typical error at the sweeps; infinite if there is none to score.
 
-def live_error(trials: Sequence[Trial], tuning: Tuning, *, odometry: bool) -> float:
-    """The mean distance from the reference at each sweep; infinite if there is none to score."""
-    distances = np.concatenate(
-        [
-            _distances(trial.tracker.tuned(tuning), segment, odometry=odometry)
-            for trial in trials
-            for segment in trial.held_out
-            if not odometry or (len(segment.odometry) and trial.tracker.uses_odometry)
-        ]
-        or [[]]
-    )
-    distances = distances[~np.isnan(distances)]
-    return float(distances.mean()) if len(distances) else np.inf
+        It is the squared mean of roots, so that one unlucky start does not decide.
+        """
+        engine = replace(self.engine, tuning=tuning, driven=tuning)
+        usable = [s for s in self.held_out if len(s.odometry) or not self.odometry]
+        distances = np.concatenate([[], *(self._distances(engine, s) for s in usable)])
+        distances = distances[~np.isnan(distances)]
+        return float(np.sqrt(distances).mean() ** 2) if len(distances) else np.inf
 
-
-def choose(
-    trials: Sequence[Trial],
-    tuning: Tuning,
-    choices: Sequence[dict[str, Any]],
-    progress: Callable[[float], None],
-    *,
-    odometry: bool = False,
-) -> Tuning:
-    """Try each change in turn, and keep those that help."""
-    least = live_error(trials, tuning, odometry=odometry) if choices else np.inf
-    for done, change in enumerate(choices if least < np.inf else []):
-        progress(done / len(choices))
-        if (changed := replace(tuning, **change)) != tuning:
-            error = live_error(trials, changed, odometry=odometry)
-            if error < MARGIN * least:
+    def choose(
+        self, tuning: Tuning, changes: Sequence[dict[str, Any]], progress: Callable[[float], None]
+    ) -> Tuning:
+        """Try each change in turn, and keep those that help."""
+        if not changes or (least := self.error(tuning)) == np.inf:
+            return tuning
+        for done, change in enumerate(changes):
+            progress(done / len(changes))
+            changed = replace(tuning, **change)
+            if changed != tuning and (error := self.error(changed)) < MARGIN * least:
                 tuning, least = changed, error
-    return tuning
+        return replace(tuning, radius=max(PLACE_ERRORS * least, tuning.radius))
+
+    def _distances(self, engine: Filter, segment: Segment) -> Floats:
+        sweeps = segment.sweeps
+        odometry = segment.odometry if self.odometry else segment.odometry[:0]
+        if self.smoothed:
+            time, places = (steps := smooth(engine, sweeps, odometry))[:, 0], steps[:, 1:3]
+        else:
+            time, places = sweeps.time, np.array(list(_live(engine, sweeps, odometry)))
+        distances: Floats = np.hypot(*(places + self.origin - segment.poses.at(time).xy).T)
+        return distances
 
 
-def _distances(tracker: Tracker, segment: Segment, *, odometry: bool) -> Floats:
-    engine, sweeps = tracker.engine, segment.sweeps
-    state, places = engine.start(segment.start), []
-    driven = segment.odometry if odometry else NO_ODOMETRY
-    for time, channel, snr in zip(sweeps.time.tolist(), sweeps.channel, sweeps.snr, strict=True):
-        state = engine.step(state, time, time, driven, (int(channel), snr))
-        places.append(state.clouds[0].centre)
-    distances: Floats = np.hypot(*(places + tracker.origin - segment.poses.at(sweeps.time).xy).T)
-    return distances
+def _live(engine: Filter, sweeps: Observations, odometry: Poses) -> Iterator[Singles]:
+    state = engine.start(sweeps.time.item(0))
+    rows = zip(sweeps.time.tolist(), sweeps.channel.tolist(), sweeps.snr, strict=True)
+    for time, channel, snr in rows:
+        state = engine.step(state, time, time, odometry, (channel, snr))
+        yield state.clouds[0].centre

@@ -1,4 +1,4 @@
-"""How a channel differs from the day of training: in each sector's gain, and in the router's aim."""
+"""How a channel differs from the day of training, in its sectors' gains and its router's aim."""
 
 from typing import NamedTuple, Self
 
@@ -37,7 +37,9 @@ class Drift(NamedTuple):
 
     def undone(self, channel: int, snr: Singles) -> Sweep:
         heard = (~np.isnan(snr)).nonzero()[0]
-        return Sweep(channel, heard, (snr - self.gains)[heard], self.aim, self.excess)
+        return Sweep(
+            channel, heard, (snr - self.gains)[heard].clip(-1e4, 1e4), self.aim, self.excess
+        )
 
     def with_gains(self, sweep: Sweep, fit: Fit, best: int, *, by_sector: bool) -> Self:
         # Quick at first, as a running mean is, and then forgetting at a steady rate.

@@ -32,6 +32,7 @@ YOUNG = 20
 """Steps for which a cloud is too sparse to do without blur, even with odometry."""
 STRAYING = 0.5
 """Where there is a route, the log weight that a second away from it costs."""
+FIRST_TEMPER = 0.6
 LATEST = 2.0
 """A sweep that is older than the filter's time by more seconds than this is left out."""
 
@@ -85,6 +86,8 @@ class Filter:
     wheels: Wheels | None
     """None without a heading, which odometry needs."""
     tuning: Tuning
+    driven: Tuning
+    """The same while odometry comes."""
     shape: tuple[int, int]
     """Channels and sectors."""
     seed: int
@@ -181,10 +184,12 @@ class _Update:
         rng: Generator,
         witness: Witness | None,
     ) -> None:
-        self.engine, self.library, self.tuning = engine, engine.library, engine.tuning
+        self.engine, self.library = engine, engine.library
+        self.tuning = engine.driven if reading else engine.tuning
         self.step, self.seconds, self.lag = before.step + 1, seconds, lag
         self.rng, self.witness = rng, witness
-        self.temper = self.tuning.temper / before.usual_misfit
+        # The first sweeps repeat no earlier errors.
+        self.temper = max(self.tuning.temper, FIRST_TEMPER / self.step) / before.usual_misfit
         self.leg: tuple[Reading, Reading] | None = None
         # Odometry that is restarted jumps back to its origin.
         furthest = 10 * max(self.library.typical.item(0), 0.3) * (seconds + 0.1)
@@ -234,7 +239,7 @@ class _Update:
             jitter = noise(count, self.rng)[1] * self.library.free(particles)
             particles[POSE] += blur(cloud, tuning.blur) @ jitter
         if wheels and self.leg:
-            wheels.move(particles, *self.leg, self.seconds, tuning.odometry_noise, self.rng)
+            wheels.move(particles, *self.leg, self.seconds, tuning.noise, self.rng)
             self.library.adopt(particles, self.leg[1].own_velocity())
             return np.zeros(count, dtype=np.float32)
         self.library.move(particles, self.seconds, tuning, self.rng)

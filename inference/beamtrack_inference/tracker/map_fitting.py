@@ -29,7 +29,7 @@ APART_SECONDS = 10.0
 
 @dataclass(frozen=True, eq=False)
 class Visits:
-    """One channel's sweeps, averaged while the station stays put, so that waiting adds no weight."""
+    """One channel's sweeps, averaged while the station stays put, so waiting adds no weight."""
 
     time: Tensor
     xy: Tensor

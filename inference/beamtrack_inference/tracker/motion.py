@@ -37,7 +37,7 @@ STRIDE = 1.0
 """The most seconds that a particle moves without a chance to change."""
 REACH = 6.0
 """The distance between features beyond which two moments are not alike."""
-LEAVING, REJOINING, IMPROVISING, SETTLING = 0.01, 0.3, 0.04, 0.3
+SWITCHING, LEAVING, REJOINING, IMPROVISING, SETTLING = 1.0, 0.01, 0.3, 0.04, 0.3
 """Events a second."""
 PULL_SECONDS = 4.0
 """How long a particle on the route keeps its offset from the run that it replays."""
@@ -147,7 +147,7 @@ class Library:
         bold = ((event < IMPROVISING * seconds) & (changed >= route)).nonzero()[0]
         particles[IMPROVISED, bold] = rng.standard_normal((3, len(bold))) * self.typical[:, None]
 
-        switching = switch > exp(-tuning.switching * seconds)
+        switching = switch > exp(-SWITCHING * seconds)
         switching |= self.left.take(changed) <= STRIDE / STEP + 1
         width = self.neighbours.shape[1]
         choice = (switch * 65536).astype(np.intp) % width

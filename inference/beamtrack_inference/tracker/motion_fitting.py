@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, runs
+from beamtrack_inference.dataset import Segment
 from beamtrack_inference.tracker.motion import REACH, STEP, STRIDE, Library, place_features
 
 ROUTE_ROWS, FREE_ROWS = 40_000, 10_000
@@ -18,8 +19,8 @@ RUN_OUT = round(STRIDE / STEP) + 2
 MIN_SPEED, MIN_SPIN = 0.05, 0.3
 
 
-def fit_library(references: Sequence[Poses], origin: Floats, *, heading: bool) -> Library:
-    pieces = [piece for poses in references for piece in _pieces(poses, origin, heading=heading)]
+def fit_library(segments: Sequence[Segment], origin: Floats, *, heading: bool) -> Library:
+    pieces = [piece for s in segments for piece in _pieces(s.poses, origin, heading=heading)]
     if not pieces:
         raise BeamtrackError("the poses hold no whole second of motion; align a longer recording")
     route, free = _spread(pieces, ROUTE_ROWS), _spread(pieces, FREE_ROWS)
@@ -42,6 +43,7 @@ def fit_library(references: Sequence[Poses], origin: Floats, *, heading: bool) -
     freed = _nearest(gait, np.flatnonzero(usable[count:]) + count, gait[:count], 1)[1][:, 0]
     distance, like = _nearest(features, np.flatnonzero(usable[:count]), features, NEIGHBOURS)
     alone = np.where(usable[:count], np.arange(count), freed)
+    neighbours = np.vstack([np.where(distance < REACH, like, alone[:, None]), like_free])
     xy = path[:count, :2]
     margin = 0.1 * np.ptp(xy, axis=0).max() + speed
     bounds = np.array([xy.min(axis=0) - margin, xy.max(axis=0) + margin], dtype=np.float32)
@@ -50,9 +52,7 @@ def fit_library(references: Sequence[Poses], origin: Floats, *, heading: bool) -
         path=path.astype(np.float32),
         gait=gait.astype(np.float32),
         left=left.astype(np.int32),
-        neighbours=np.vstack([np.where(distance < REACH, like, alone[:, None]), like_free]).astype(
-            np.int32
-        ),
+        neighbours=neighbours.astype(np.min_scalar_type(len(path))),
         freed=freed.astype(np.int32),
         place_scales=place_scales,
         velocity_scales=velocity_scales.astype(np.float32),

@@ -23,7 +23,7 @@ class RadioMap:
     cell_of: Integers
     """(columns, rows) Cell 0 stands for everywhere that is far from the training runs."""
     means: Singles
-    """(channels, 3, sectors, cells) dB: a constant, and factors of the heading's cosine and sine."""
+    """(channels, 3, sectors, cells) dB: a constant, then factors of cos and sin of the heading."""
     variances: Singles
     """(channels, cells)"""
     log_odds: Singles

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from beamtrack_collector.records import Floats
-from beamtrack_inference.tracker.rays import ANGLES, DECIBEL, NEAR_FIELD, Rays, explain
+from beamtrack_inference.tracker.rays import ANGLES, DECIBEL, LOUDEST, NEAR_FIELD, Rays, explain
 from beamtrack_inference.tracker.samples import Samples
 
 KNOTS = 360
@@ -67,7 +67,7 @@ def _look_up(table: Tensor, angle: Tensor, first: Tensor | int = 0) -> Tensor:
 class _Model:
     def __init__(self, samples: Samples, routers: Floats, seed: int) -> None:
         self.pose, self.channel = torch.from_numpy(samples.pose), torch.from_numpy(samples.channel)
-        snr = torch.from_numpy(samples.snr)
+        snr = torch.from_numpy(samples.snr).clamp(-LOUDEST, LOUDEST)
         self.snr, self.heard = snr.nan_to_num(), snr.isfinite().float()
         self.random = torch.Generator().manual_seed(seed)
         self.waves = _waves(KNOTS)

@@ -23,6 +23,8 @@ NEAR_FIELD = 0.05
 """m2 added to squared distances, so that power stays finite."""
 ANGLES = 2048
 """Steps per turn in the tables; a power of two, so that a mask wraps them."""
+LOUDEST = 150.0
+"""dB: beyond this, powers would overflow."""
 OUTLIER_VARIANCE = 30.0
 OUTLIER_SHARE = 0.02
 DIRECT_VARIANCE = 16.0
@@ -123,7 +125,7 @@ class Rays:
         direct = rays[0] * gains[0][:, None]
         variances = self.variances.tolist()
         variances[2] += LASTING * sweep.excess
-        return Fit(*explain(np, direct, rest, sweep.snr, None, variances))
+        return Fit(*explain(np, direct, rest, sweep.snr.clip(-LOUDEST, LOUDEST), None, variances))
 
     def face(self, particles: Singles, sweep: Sweep, rng: Generator) -> Singles:
         residual = sweep.snr - DECIBEL * np.log(self.pattern[:, sweep.heard])

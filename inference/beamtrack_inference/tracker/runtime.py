@@ -1,7 +1,7 @@
 """The tracker behind the estimator interface. It needs numpy and scipy, but no torch."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,9 +46,6 @@ class Tracker:
     @property
     def uses_odometry(self) -> bool:
         return self.engine.wheels is not None
-
-    def tuned(self, tuning: Tuning) -> "Tracker":
-        return replace(self, engine=replace(self.engine, tuning=tuning))
 
     def forecast(self, windows: Sequence[Window]) -> list[Forecast]:
         return [self._forecast(window) for window in windows]
@@ -141,6 +138,7 @@ def save(tracker: Tracker, findings: dict[str, Any]) -> Weights:
         "likelihood": next(k for k, v in LIKELIHOODS.items() if isinstance(engine.likelihood, v)),
         "wheels": engine.wheels and asdict(engine.wheels),
         "tuning": asdict(engine.tuning),
+        "driven": asdict(engine.driven),
         "shape": list(engine.shape),
         "seed": engine.seed,
         "origin": tracker.origin.tolist(),
@@ -159,6 +157,7 @@ def load(weights: Weights) -> Tracker:
         part("library", Library),
         settings["wheels"] and Wheels(**settings["wheels"]),
         Tuning(**settings["tuning"]),
+        Tuning(**settings["driven"]),
         tuple(settings["shape"]),
         settings["seed"],
     )

@@ -20,7 +20,8 @@ class Samples:
     snr: Singles
 
     @classmethod
-    def of(cls, segments: Sequence[Segment], origin: Floats) -> Self:
+    def of(cls, segments: Sequence[Segment], origin: Floats, *, heading: bool) -> Self:
+        """With `heading`, only sweeps that have one; without, none has."""
         parts, clock = [], 0.0
         for segment in segments:
             sweeps = segment.sweeps
@@ -29,7 +30,9 @@ class Samples:
             parts.append((sweeps.time - segment.start + clock, pose, sweeps.channel, sweeps.snr))
             clock += segment.end - segment.start + BREAK_SECONDS
         samples = cls(*map(np.concatenate, zip(*parts, strict=True)))
-        return samples[~np.isnan(samples.pose[:, 0])]
+        if not heading:
+            samples.pose[:, 2] = np.nan
+        return samples[np.isfinite(samples.pose[:, : 2 + heading]).all(axis=1)]
 
     def __len__(self) -> int:
         return len(self.time)

@@ -6,6 +6,7 @@ Following ancestors alone would leave one path after a few sweeps.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,11 @@ class Step(NamedTuple):
 
 def smooth(engine: Filter, sweeps: Observations, odometry: Poses) -> Floats:
     """(steps, 8) time, x, y, xx, xy, yy, heading and its variance."""
-    rng = np.random.default_rng(engine.seed)
+    tuning, driven = (
+        replace(each, temper=each.temper * each.hindsight)
+        for each in (engine.tuning, engine.driven)
+    )
+    engine, rng = replace(engine, tuning=tuning, driven=driven), np.random.default_rng(engine.seed)
     done, steps = [], []
     for step in _forward(engine, sweeps, odometry):
         steps.append(step)

@@ -1,17 +1,19 @@
 """Train a tracker: learn both likelihoods and the motion, and keep what tracks best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from beamtrack_collector.records import Floats
 from beamtrack_inference.dataset import Dataset, Segment
 from beamtrack_inference.estimator import Weights
 from beamtrack_inference.kinds import Options, Progress
-from beamtrack_inference.tracker.choosing import Trial, choose, live_error
+from beamtrack_inference.tracker.choosing import Trial
 from beamtrack_inference.tracker.filter import Filter
 from beamtrack_inference.tracker.likelihood import Likelihood
 from beamtrack_inference.tracker.map_fitting import MapRecipe
@@ -27,75 +29,83 @@ from beamtrack_inference.tracker.survey import MIN_SWEEPS, Survey
 from beamtrack_inference.tracker.tuning import Tuning
 
 AUDITION_EFFORT = 0.1
-TRIAL_SWEEPS = 4000
+"""Rays are first fitted this roughly, to see whether they beat a map."""
+TRIAL_SWEEPS, MIN_TRIAL_SWEEPS = 4000, 200
 FOLDS, FOLD_SECONDS = 6, 30.0
-RAY_CHOICES: list[dict[str, Any]] = [
-    {"route": True},
-    {"temper": 0.5},
-    {"temper": 0.25},
-    {"noise": 0.5},
-    {"noise": 2.0},
-    {"switching": 0.5},
-    {"switching": 2.0},
-]
-MAP_CHOICES: list[dict[str, Any]] = [
-    {"temper": 0.1},
-    {"temper": 0.6},
-    {"route": True},
-    {"presence": 0.5},
-    {"noise": 4.0},
-]
-ODOMETRY_CHOICES: list[dict[str, Any]] = [{"odometry_noise": 2.0}, {"odometry_noise": 4.0}]
 
 
+def _each(name: str, *values: float) -> list[dict[str, Any]]:
+    return [{name: value} for value in values]
+
+
+RAY_TUNING = Tuning()
+ON_ROUTE: dict[str, Any] = {"route": True, "noise": 0.4}
+RAY_CHANGES = [*_each("temper", 0.35, 0.2), *_each("noise", 0.4, 1.0, 2.5)]
+MAP_TUNING = Tuning(particles=1000, radius=2.5, temper=0.3, presence=0.1, noise=4.0, blur=0.5)
+MAP_CHANGES = [
+    *_each("temper", 0.1, 0.04, 0.6),
+    *_each("presence", 0.03, 0.5),
+    *_each("noise", 1.0, 2.5, 8.0),
+]
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The tensors are too small to share out, and the result would depend on the core count."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@_one_thread()
 def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
     def stage(start: float, end: float, words: str) -> Callable[[float], None]:
         progress(start, words)
         return lambda share: progress(start + share * (end - start), words)
 
     lessons, effort = _Lessons(dataset, options), options.effort
-    held_out = _some(dataset.validation, TRIAL_SWEEPS * min(effort, 1))
     stage(0, 0.15, "mapping the signal")
-    mapped = lessons.tracker(lessons.recipe.fit(lessons.samples), lessons.map_tuning)
-    rays = None
-    if lessons.heading:
-        stage(0.15, 0.25, "finding the routers")
-        rays = lessons.rays(min(effort, AUDITION_EFFORT), lambda _: None)
-        few = _some(held_out, TRIAL_SWEEPS / 4)
-        errors = [
-            live_error([Trial(tracker, few)], tracker.engine.tuning, odometry=False)
-            for tracker in (lessons.tracker(rays, Tuning(route=True)), mapped)
-        ]
-        rays = rays if errors[0] < errors[1] else None
-    if rays:
+    trial = lessons.trial(lessons.recipe.fit(lessons.samples))
+    stage(0.15, 0.25, "finding the routers")
+    rays = lessons.rays(min(effort, AUDITION_EFFORT), lambda _: None) if lessons.heading else None
+    if rays and lessons.beats(rays, trial):
         if effort > AUDITION_EFFORT:
-            rays = lessons.rays(effort, stage(0.25, 0.6, "tracing reflections"))
-        tracker, choices = lessons.tracker(rays, Tuning()), RAY_CHOICES
-        trials = [Trial(tracker, held_out)]
+            rays = lessons.rays(effort, stage(0.25, 0.65, "tracing reflections"))
+        trial = lessons.trial(rays)
+        engine, start, changes, first = trial.engine, RAY_TUNING, RAY_CHANGES, [ON_ROUTE]
+        findings, notes = {"likelihood": "rays", "routers": lessons.routers(rays)}, {}
     else:
-        tracker, choices = mapped, MAP_CHOICES
-        trials = [lessons.crossed()] if effort >= 0.5 else [Trial(tracker, held_out)]
+        engine, start, changes, first = trial.engine, MAP_TUNING, MAP_CHANGES, []
+        findings, notes = {"likelihood": "radio map"}, lessons.recipe.notes()
+        trial = lessons.crossed() if effort > AUDITION_EFFORT else trial
 
-    report = stage(0.6, 0.9, "tuning the filter")
-    tuning = choose(trials, tracker.engine.tuning, choices[: int(20 * effort) + 1], report)
-    report = stage(0.9, 1, "tuning for odometry")
-    tuning = choose(trials, tuning, ODOMETRY_CHOICES[: int(10 * effort)], report, odometry=True)
-    findings = {"likelihood": "rays" if rays else "radio map", "follows_route": tuning.route}
-    weights = save(tracker.tuned(tuning), findings | (lessons.survey(rays) if rays else {}))
-    return weights if rays else replace(weights, settings=weights.settings | lessons.recipe.notes())
+    changes = changes[: int(20 * effort)]
+    tuning = driven = trial.choose(start, first + changes, stage(0.65, 0.8, "tuning the filter"))
+    if effort > AUDITION_EFFORT:
+        report = stage(0.8, 0.9, "tuning the smoother")
+        tuning = replace(trial, smoothed=True).choose(tuning, _each("hindsight", 0.6, 0.3), report)
+    if engine.wheels:
+        report = stage(0.9, 1, "tuning for odometry")
+        driven = replace(trial, odometry=True).choose(replace(start, noise=1.0), changes, report)
+        driven = replace(driven, radius=tuning.radius, route=tuning.route)
+    tracker = Tracker(replace(engine, tuning=tuning, driven=driven), lessons.origin)
+    weights = save(tracker, findings | {"follows_route": tuning.route})
+    return replace(weights, settings=weights.settings | notes)
 
 
+@_one_thread()
 def refit(weights: Weights, dataset: Dataset, options: Options, progress: Progress) -> Weights:
     """Add the validation data to the motion library and to a map, which need every place."""
     tracker = load(weights)
-    engine = tracker.engine
-    poses = [segment.poses for segment in dataset.whole]
-    engine = replace(
-        engine, library=fit_library(poses, tracker.origin, heading=bool(engine.wheels))
-    )
+    engine, heading = tracker.engine, tracker.uses_odometry
+    engine = replace(engine, library=fit_library(dataset.whole, tracker.origin, heading=heading))
     if isinstance(engine.likelihood, RadioMap):
         recipe = MapRecipe.noted(weights.settings, engine.library.bounds, engine.shape[0])
-        engine = replace(engine, likelihood=recipe.fit(Samples.of(dataset.whole, tracker.origin)))
+        samples = Samples.of(dataset.whole, tracker.origin, heading=heading)
+        engine = replace(engine, likelihood=recipe.fit(samples))
     return save(replace(tracker, engine=engine), weights.findings)
 
 
@@ -112,21 +122,17 @@ class _Lessons:
         return np.asarray((xy.min(axis=0) + xy.max(axis=0)) / 2)
 
     @cached_property
-    def samples(self) -> Samples:
-        return Samples.of(self.dataset.train, self.origin)
+    def heading(self) -> bool:
+        yaw = np.concatenate([segment.poses.yaw for segment in self.dataset.train])
+        return bool(np.isfinite(yaw).mean() > 0.5)
 
     @cached_property
-    def heading(self) -> bool:
-        return bool(np.isfinite(self.samples.pose[:, 2]).mean() > 0.5)
+    def samples(self) -> Samples:
+        return Samples.of(self.dataset.train, self.origin, heading=self.heading)
 
     @cached_property
     def library(self) -> Library:
-        poses = [segment.poses for segment in self.dataset.train]
-        return fit_library(poses, self.origin, heading=self.heading)
-
-    @cached_property
-    def wheels(self) -> Wheels | None:
-        return Wheels.learn(self.dataset.train) if self.heading else None
+        return fit_library(self.dataset.train, self.origin, heading=self.heading)
 
     @cached_property
     def recipe(self) -> MapRecipe:
@@ -135,25 +141,18 @@ class _Lessons:
         return MapRecipe.learn(self.samples, bounds, channels, options.effort, options.seed)
 
     @cached_property
-    def map_tuning(self) -> Tuning:
-        return Tuning(particles=1000, radius=1.5, temper=0.3, presence=0.1)
-
-    @cached_property
     def surveys(self) -> list[Survey | None]:
         """None for a channel with too few sweeps."""
         channels = range(len(self.dataset.inputs.channels))
-        parts = (self._headed[self._headed.channel == channel] for channel in channels)
+        parts = (self.samples[self.samples.channel == channel] for channel in channels)
         return [Survey.of(part) if len(part) >= MIN_SWEEPS else None for part in parts]
-
-    @cached_property
-    def _headed(self) -> Samples:
-        return self.samples[np.isfinite(self.samples.pose[:, 2])]
 
     def rays(self, effort: float, progress: Callable[[float], None]) -> Rays:
         routers = np.array([found.position if found else (0, 0) for found in self.surveys])
-        return fit_rays(self._headed, routers, effort, self.options.seed, progress)
+        return fit_rays(self.samples, routers, effort, self.options.seed, progress)
 
-    def survey(self, rays: Rays) -> dict[str, Any]:
+    def routers(self, rays: Rays) -> dict[str, dict[str, float]]:
+        """Each router's position, by whichever of its channels is the surest."""
         routers: dict[str, dict[str, float]] = {}
         positions = rays.sources[:, 0].astype(np.float64)
         channels = self.dataset.inputs.channels
@@ -162,13 +161,21 @@ class _Lessons:
             if error < routers.get(name, {}).get("uncertainty", np.inf):
                 x, y = (position + self.origin).round(3).tolist()
                 routers[name] = {"x": x, "y": y, "uncertainty": round(error, 3)}
-        return {"routers": routers}
+        return routers
 
-    def tracker(self, likelihood: Likelihood, tuning: Tuning, folds: int = 1) -> Tracker:
-        inputs = self.dataset.inputs
+    def beats(self, rays: Rays, mapped: Trial) -> bool:
+        few = _some(mapped.held_out, TRIAL_SWEEPS / 4)
+        traced = replace(self.trial(rays), held_out=few)
+        error = min(traced.error(RAY_TUNING), traced.error(replace(RAY_TUNING, **ON_ROUTE)))
+        return error <= replace(mapped, held_out=few).error(MAP_TUNING)
+
+    def trial(self, likelihood: Likelihood, folds: int = 1) -> Trial:
+        inputs, options = self.dataset.inputs, self.options
         shape = folds * len(inputs.channels), len(inputs.sectors)
-        engine = Filter(likelihood, self.library, self.wheels, tuning, shape, self.options.seed)
-        return Tracker(engine, self.origin)
+        wheels = Wheels.learn(self.dataset.train) if self.heading else None
+        engine = Filter(likelihood, self.library, wheels, Tuning(), Tuning(), shape, options.seed)
+        held_out = _some(self.dataset.validation, TRIAL_SWEEPS * min(options.effort, 1))
+        return Trial(engine, self.origin, held_out)
 
     def crossed(self) -> Trial:
         """All the data, each half minute of it tracked on a map that was made without it.
@@ -184,16 +191,18 @@ class _Lessons:
             fold = ((before + sweeps.time - segment.start) // seconds % FOLDS).astype(np.int64)
             sweeps = replace(sweeps, channel=sweeps.channel + fold * channels)
             relabelled.append(replace(segment, sweeps=sweeps))
-        samples = Samples.of(relabelled, self.origin)
+        samples = Samples.of(relabelled, self.origin, heading=self.heading)
         fold, channel = np.divmod(samples.channel, channels)
         others = [fold != index for index in range(FOLDS)]
-        tracker = self.tracker(
-            self.recipe.fit_parts(replace(samples, channel=channel), others), self.map_tuning, FOLDS
-        )
-        return Trial(tracker, _some(relabelled, TRIAL_SWEEPS))
+        maps = self.recipe.fit_parts(replace(samples, channel=channel), others)
+        return replace(self.trial(maps, FOLDS), held_out=_some(relabelled, TRIAL_SWEEPS))
 
 
 def _some(segments: Sequence[Segment], sweeps: float) -> list[Segment]:
-    """The start of each segment, with about so many sweeps in all."""
-    share = max(sweeps, 150) / max(sum(len(segment.sweeps) for segment in segments), 1)
-    return [segment.cut(slice(int(len(segment.sweeps) * share) + 1)) for segment in segments]
+    """Evenly spaced segments, cut short, with about so many sweeps in all."""
+    sweeps = max(sweeps, MIN_TRIAL_SWEEPS)
+    share = sweeps / max(sum(len(segment.sweeps) for segment in segments), 1)
+    # Many short pieces would try nothing but the start.
+    chosen = segments[:: max(round(share**-0.5), 1)]
+    share = sweeps / max(sum(len(segment.sweeps) for segment in chosen), 1)
+    return [segment.cut(slice(int(len(segment.sweeps) * share) + 1)) for segment in chosen]

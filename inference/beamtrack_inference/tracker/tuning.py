@@ -1,4 +1,4 @@
-"""The filter's settings. Training chooses among them on validation data."""
+"""The filter's settings. Training chooses among them on data that it holds out."""
 
 from dataclasses import dataclass
 
@@ -10,15 +10,14 @@ class Tuning:
     radius: float = 0.5
     """Metres within which particles count as one place."""
     temper: float = 0.6
-    """The power of the likelihood: below 1 where errors repeat between sectors or sweeps."""
+    """The power of the likelihood: below 1 since errors repeat between sectors and sweeps."""
+    hindsight: float = 1.0
+    """Scales that for smoothing, which adds up the errors of twice as many sweeps."""
     presence: float = 0.0
     """Per second, how strongly particles keep to where the station went in training."""
     route: bool = False
     """Whether particles may follow the training route itself, and not only its kind of motion."""
-    switching: float = 1.0
-    """How often a second a particle changes to a like moment of the training runs."""
     noise: float = 1.0
-    """Scales the random walk that is added to learned motion."""
+    """Scales the random walk that is added to the motion."""
     blur: float = 1.0
     """Scales the jitter after resampling."""
-    odometry_noise: float = 1.0
