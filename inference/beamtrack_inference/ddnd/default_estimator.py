@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
 
 from beamtrack_collector.records import BREAK_SECONDS, Floats, Poses
 from beamtrack_inference.ddnd.bins import FORECAST_TIMES, LIVE_BINS, SMOOTH_BINS, bin_windows
 from beamtrack_inference.ddnd.graph import Graph
+from beamtrack_inference.ddnd.rows import WINDOWS_AT_ONCE, interpolate
 from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window
 from beamtrack_inference.observations import Observations
 
 PHASES = 4
 """A smooth track is the mean over this many placements of the bins' edges."""
-WINDOWS_AT_ONCE = 64
 
 
 class DefaultEstimator:
@@ -55,9 +54,7 @@ class DefaultEstimator:
             rows = self._at_edges(
                 sweeps, start + edges, output, shift=phase * SMOOTH_BINS // (2 * PHASES)
             )
-            total = total + make_interp_spline(edges, rows, k=1)(
-                np.clip(times - start, edges[0], edges[-1])
-            )
+            total = total + interpolate(times - start, edges, rows)
         return total / PHASES
 
     def _at_edges(self, sweeps: Observations, edges: Floats, output: int, shift: int) -> Floats:

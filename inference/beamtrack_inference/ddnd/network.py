@@ -1,6 +1,7 @@
 """The default DDND. Time is counted in bins, and lengths in the spread of the training poses."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -10,13 +11,12 @@ from torch.nn.functional import one_hot, silu
 from beamtrack_inference.ddnd.bins import FORECAST_TIMES, HORIZON
 from beamtrack_inference.ddnd.export import scan
 from beamtrack_inference.ddnd.ode import HEUN_3, RUNGE_KUTTA_4, Dynamics, FixedSteps, Solver
-from beamtrack_inference.ddnd.knobs import K
 
-WIDTH = K("width", 160)
-EMBEDDING = K("emb", 96)
-STATE = K("state", 128)
-BACKWARD_STATE = K("bstate", 64)
-LATENT = K("latent", 32)
+WIDTH = 160
+EMBEDDING = 96
+STATE = 128
+BACKWARD_STATE = 64
+LATENT = 32
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Decoded(NamedTuple):
 
 def perceptron(*sizes: int) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+    for inputs, outputs in pairwise(sizes):
         layers += [nn.Linear(inputs, outputs), nn.SiLU()]
     return nn.Sequential(*layers[:-1])
 
@@ -58,7 +58,7 @@ class Encoder(nn.Module):
 
     def __init__(self, inputs: int, size: int) -> None:
         super().__init__()
-        self.dynamics = Dynamics(size, 32, gain=K("egain", 0.2))
+        self.dynamics = Dynamics(size, 32, gain=0.2)
         self.gates_in, self.target_in = nn.Linear(inputs, 2 * size), nn.Linear(inputs, size)
         self.gates = nn.Parameter(torch.randn(size, 2 * size) * 0.5 / size**0.5)
         self.target = nn.Parameter(torch.randn(size, size) * 0.5 / size**0.5)
@@ -71,7 +71,7 @@ class Encoder(nn.Module):
 
         def cell(state: Tensor, gates: Tensor, target: Tensor, filled: Tensor) -> tuple[Tensor]:
             state = tick(state)
-            update, read = torch.addmm(gates, state, self.gates).sigmoid().split(size, 1)
+            update, read = torch.split(torch.addmm(gates, state, self.gates).sigmoid(), size, 1)
             target = torch.addmm(target, read * state, self.target).tanh()
             return (torch.addcmul(state, update * filled, target - state),)
 
@@ -94,7 +94,7 @@ class Network(nn.Module):
         self.backwards = Encoder(EMBEDDING + LATENT, BACKWARD_STATE)
         self.to_live = nn.Linear(STATE, LATENT)
         self.to_smooth = perceptron(STATE + BACKWARD_STATE, 96, LATENT)
-        self.dynamics = Dynamics(LATENT, 64, gain=K("lgain", 0.2))
+        self.dynamics = Dynamics(LATENT, 64, gain=0.2)
         self.pose_decoder = perceptron(LATENT, 96, 10)
         self.snr_decoder = perceptron(LATENT + scales.channels, 64, scales.sectors)
 
@@ -167,7 +167,7 @@ class Network(nn.Module):
     def _rows(self, latent: Tensor) -> Tensor:
         """Position from the origin, velocity, covariance, cosine, sine and heading variance."""
         pose, spread = self.decode(latent), self.scales.spread
-        xx, rest, yaw_variance = (2 * pose.log_sigma).exp().split(1, -1)
+        xx, rest, yaw_variance = torch.split((2 * pose.log_sigma).exp(), 1, -1)
         shear = pose.shear
         # The thousandth keeps a very flat ellipse positive definite in single precision.
         covariance = torch.cat([xx, shear * xx, shear * xx, shear * shear * xx * 1.001 + rest], -1)

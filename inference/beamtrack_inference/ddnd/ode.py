@@ -141,11 +141,13 @@ class Adaptive:
         return flow
 
     def tick(self, field: Field, step: float) -> Callable[[Tensor], Tensor]:
-        return lambda state: self._solve(field, state, torch.tensor([0.0, step]))[1]
+        return lambda state: self._solve(field.__call__, state, torch.tensor([0.0, step]))[1]
 
     def path(self, field: Field, start: Tensor, times: Tensor, step: float, steps: int) -> Tensor:
         union, place = torch.unique(pad(times, (1, 0)), return_inverse=True)
-        return self._solve(field, start, union)[place[:, 1:], torch.arange(len(start))[:, None]]
+        return self._solve(field.__call__, start, union)[
+            place[:, 1:], torch.arange(len(start))[:, None]
+        ]
 
     def _solve(self, slope: Callable[[Tensor], Tensor], start: Tensor, times: Tensor) -> Tensor:
         states: Tensor = odeint(

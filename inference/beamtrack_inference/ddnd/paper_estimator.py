@@ -6,11 +6,10 @@ import numpy as np
 
 from beamtrack_collector.records import Floats, Poses, Singles
 from beamtrack_inference.ddnd.graph import Graph
+from beamtrack_inference.ddnd.rows import WINDOWS_AT_ONCE, interpolate
 from beamtrack_inference.ddnd.sequences import PATH_TIMES, Layout, padded
 from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window
 from beamtrack_inference.observations import Observations
-
-WINDOWS_AT_ONCE = 64
 
 
 class PaperEstimator:
@@ -54,13 +53,13 @@ class PaperEstimator:
             own = (time >= start) & (time <= start + self.context) & (time < after)
             nodes.append(time[own])
             paths.append(xy[own])
-        xy_at = _interpolate(times, np.concatenate(nodes), np.concatenate(paths))
+        xy_at = interpolate(times, np.concatenate(nodes), np.concatenate(paths))
         return Estimates.of_positions(times, xy_at + self._origin)
 
     def latent(self, sweeps: Observations, times: Floats) -> Floats:
         """(len(times), size) The latent trajectory of one window (figure 14)."""
         time, _, latent = next(self._run([sweeps]))
-        return _interpolate(times, time, latent)
+        return interpolate(times, time, latent)
 
     def _run(self, windows: Sequence[Observations]) -> Iterator[tuple[Floats, Singles, Singles]]:
         """Each window's times, positions and latent states."""
@@ -72,7 +71,3 @@ class PaperEstimator:
                     sweeps.time[0] + self._offsets if self._layout.kind == "ddnd" else sweeps.time
                 )
                 yield time, xy[: len(time)], latent[: len(time)]
-
-
-def _interpolate(times: Floats, nodes: Floats, rows: Singles) -> Floats:
-    return np.column_stack([np.interp(times, nodes, column) for column in rows.T])

@@ -12,7 +12,7 @@ from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import Singles, pose_times
 from beamtrack_inference.dataset import Dataset, Segment
 from beamtrack_inference.ddnd.export import export
-from beamtrack_inference.ddnd.published import RNN, published_network
+from beamtrack_inference.ddnd.published import RNN, PublishedDDND, published_network
 from beamtrack_inference.ddnd.sequences import Layout, padded
 from beamtrack_inference.estimator import Weights
 from beamtrack_inference.kinds import Options
@@ -74,6 +74,8 @@ def examples(segments: Sequence[Segment], layout: Layout, *, dense: bool) -> lis
 
 
 class PaperRecipe:
+    averaged_share = 0.0
+
     def __init__(self, dataset: Dataset, options: Options) -> None:
         self.options = options
         self.layout = layout = measure(dataset, options)
@@ -122,7 +124,7 @@ class PaperRecipe:
         first = mean + (log_variance / 2).exp() * torch.randn_like(mean)  # equation 14
         times = torch.cat([sweeps[..., 0], labels[..., 0]], 1).nan_to_num()
         path = network.path(first, times, windows=1 + self.layout.extrapolates)
-        at_sweeps, at_labels = path.split([sweeps.shape[1], labels.shape[1]], 1)
+        at_sweeps, at_labels = torch.split(path, [sweeps.shape[1], labels.shape[1]], 1)
         waveform, heard = _l1(network.snr_decoder(at_sweeps), sweeps)
         errors, known = _l1(network.positions(at_labels), labels)
         lambda_ = heard.sum(1) / (BETA * known.sum(1))
@@ -133,10 +135,9 @@ class PaperRecipe:
             extra = (eta - lambda_) * errors[:, 0]
         return (waveform.sum(1) + lambda_ * errors.sum(1) + extra).mean()
 
-    def validation_error(self) -> float:
+    def validation_error(self, network: PublishedDDND | RNN) -> float:
         if not self._validation:
             return np.nan
-        network = self.network
         steps, _, labels = self.collate(self._validation)
         if isinstance(network, RNN):
             xy = network(steps)[0]

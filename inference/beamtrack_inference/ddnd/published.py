@@ -21,7 +21,7 @@ def decoder(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class PeepholeLSTM(nn.Module):
-    """Appendix A."""
+    """Equations 33 to 38."""
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
@@ -31,15 +31,11 @@ class PeepholeLSTM(nn.Module):
 
     def update(self, projected: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The new hidden state and memory, given `from_input` of the input."""
-        fresh, forget, admit, emit = torch.addmm(projected, hidden, self.from_hidden).split(
-            HIDDEN, 1
-        )
-        memory = torch.addcmul(
-            forget.sigmoid() * memory, admit.sigmoid(), fresh.tanh()
-        )  # 33-35, 37
-        return memory.tanh() * torch.addcmul(
-            emit, self.peephole, memory
-        ).sigmoid(), memory  # 36, 38
+        gates = torch.addmm(projected, hidden, self.from_hidden)
+        fresh, forget, admit, emit = torch.split(gates, HIDDEN, 1)
+        memory = torch.addcmul(forget.sigmoid() * memory, admit.sigmoid(), fresh.tanh())
+        output = torch.addcmul(emit, self.peephole, memory).sigmoid()
+        return memory.tanh() * output, memory
 
 
 class PublishedDDND(nn.Module):
@@ -58,13 +54,13 @@ class PublishedDDND(nn.Module):
 
     def encode(self, steps: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log variance of the first latent state (equations 8 to 13)."""
-        features, seen, duration = steps.transpose(0, 1).split([self.layout.width, 1, 1], 2)
+        features, seen, duration = torch.split(steps.transpose(0, 1), [self.layout.width, 1, 1], 2)
         flow = self.solver.flow(self.encoder_dynamics.field())
 
         def cell(
             state: Tensor, memory: Tensor, projected: Tensor, seen: Tensor, duration: Tensor
         ) -> tuple[Tensor, Tensor]:
-            carried, clock = flow(state, duration).split([HIDDEN, 1], 1)
+            carried, clock = torch.split(flow(state, duration), [HIDDEN, 1], 1)
             hidden, updated = self.lstm.update(projected, carried, memory)
             state = torch.cat([torch.where(seen, hidden, carried), clock], 1)
             return state, torch.where(seen, updated, memory)
@@ -105,7 +101,7 @@ class RNN(nn.Module):
 
     def forward(self, steps: Tensor) -> tuple[Tensor, Tensor]:
         """Positions and hidden states at the sweeps."""
-        features, _, gap = steps.transpose(0, 1).split([self.layout.width, 1, 1], 2)
+        features, _, gap = torch.split(steps.transpose(0, 1), [self.layout.width, 1, 1], 2)
 
         def cell(
             hidden: Tensor, memory: Tensor, projected: Tensor, decay: Tensor

@@ -1,7 +1,7 @@
 """What the training loop needs of a way to train."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 from numpy.typing import NDArray
@@ -9,13 +9,15 @@ from torch import Tensor, nn
 
 from beamtrack_inference.estimator import Weights
 
+Module = TypeVar("Module", bound=nn.Module)
 
-class Recipe(Protocol):
+
+class Recipe(Protocol[Module]):
+    network: Module
     steps: int
     optimizer: torch.optim.Optimizer
-
-    @property
-    def network(self) -> nn.Module: ...
+    averaged_share: float
+    """Weights are averaged over about this share of the steps so far."""
 
     def learning_rate(self, done: float) -> float:
         """At the given share of the steps."""
@@ -23,7 +25,7 @@ class Recipe(Protocol):
     def loss(self) -> Tensor:
         """On the next batch."""
 
-    def validation_error(self) -> float:
+    def validation_error(self, network: Module) -> float:
         """In metres; NaN where there is nothing to validate on."""
 
     def export(self) -> Weights:

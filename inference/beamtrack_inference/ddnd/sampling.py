@@ -6,15 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from beamtrack_collector.records import BREAK_SECONDS, Floats, Integers, Poses, Singles
+from beamtrack_collector.records import BREAK_SECONDS, Flags, Floats, Integers, Poses, Singles
 from beamtrack_inference.dataset import Segment
 from beamtrack_inference.ddnd.bins import SMOOTH_BINS, Feed, binned
-from beamtrack_inference.ddnd.knobs import K
 from beamtrack_inference.ddnd.network import Scales
 
-NEIGHBOURS = K("nb", 16)
+NEIGHBOURS = 16
 SWEEPS_PER_BIN = 6
 """Faster recordings are thinned to this mean, which bounds the cost of a step."""
+LEVERS = (0.0, 0.03, 0.1, 0.3, 1.0)
+"""Moves that may change a sweep as much as a turn of one radian does."""
+REBUILT_SHARE = 0.6
+PACE_SIGMA = 0.1
+MAX_SWEEPS_LOST = 0.4
+MAX_SECTORS_LOST = 0.3
+OUTAGE_SHARE = 0.1
+"""Of windows, for a silence of up to half the window and for the loss of one channel."""
+GAIN_SIGMA, NOISE_SIGMA = 0.3, 0.15
+"""As shares of the spread of all SNRs."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +70,7 @@ class Sampler:
             rows = np.flatnonzero((self.channel == channel) & ~np.isnan(at_sweeps.xy[:, 0]))
             if len(rows) < NEIGHBOURS:
                 continue
-            lever = min(
-                (0.0, 0.03, 0.1, 0.3, 1.0), key=lambda arm: self._unlikeness(at_sweeps, rows, arm)
-            )
+            lever = min(LEVERS, key=lambda arm: self._unlikeness(at_sweeps, rows, arm))
             tree = KDTree(_points(at_sweeps[rows], lever))
             self.neighbours[rows] = rows[tree.query(tree.data, NEIGHBOURS)[1]]
             self.nearest[:, channel] = rows[tree.query(_points(self.poses, lever))[1]]
@@ -75,17 +82,15 @@ class Sampler:
             return -lever
         ours, theirs = rows[odd][:: 1 + len(rows) // 4000], rows[~odd]
         _, found = KDTree(_points(at_sweeps[theirs], lever)).query(_points(at_sweeps[ours], lever))
-        return float(
-            np.nan_to_num(np.abs(self.snr[ours] - self.snr[theirs[found]]), nan=0).sum()
-            / max(1, np.isfinite(self.snr[ours] - self.snr[theirs[found]]).sum())
-        )
+        differences = np.abs(self.snr[ours] - self.snr[theirs[found]])
+        return float(np.nansum(differences) / max(1, np.isfinite(differences).sum()))
 
     def draw(self, windows: int) -> Batch:
         rng = self.rng
-        pace = self.scales.step * np.exp(rng.normal(0, K("warp", 0.1), windows))
+        pace = self.scales.step * np.exp(rng.normal(0, PACE_SIGMA, windows))
         end = self._ends(pace)
         # A rebuilt window takes its path from one place and the rhythm of its sweeps from another.
-        rebuilt = rng.random(windows) < K("rebuilt", 0.6)
+        rebuilt = rng.random(windows) < REBUILT_SHARE
         rhythm_end = np.where(rebuilt, self._ends(pace), end)
         first = np.searchsorted(self.time, rhythm_end - pace * SMOOTH_BINS, "right")
         counts = np.searchsorted(self.time, rhythm_end, "right") - first
@@ -99,8 +104,7 @@ class Sampler:
         usable = ~rebuilt[window] | ((np.abs(self.poses.time[pose] - time) < 0.1) & (nearest >= 0))
         donor = self.neighbours[nearest, rng.integers(NEIGHBOURS, size=len(row))]
         row = np.where(rebuilt[window], donor, row)
-        kept = self.kept * (1 - K("thin", 0.4) * rng.random(windows) ** 2)
-        usable &= rng.random(len(row)) < kept[window]
+        usable &= self._received(window, age, self.channel[row], windows)
         row, window, age = row[usable], window[usable], age[usable]
 
         snr = self._disturbed(row, window, windows)
@@ -117,7 +121,20 @@ class Sampler:
 
     def _ends(self, pace: Floats) -> Floats:
         middle = self.rng.choice(self.poses.time, len(pace))
-        return middle + pace * SMOOTH_BINS * self.rng.uniform(0.25, 0.75, len(pace))
+        ends: Floats = middle + pace * SMOOTH_BINS * self.rng.uniform(0.25, 0.75, len(pace))
+        return ends
+
+    def _received(self, window: Integers, age: Floats, channel: Integers, windows: int) -> Flags:
+        """Which sweeps survive thinning, a silence and a router that is down."""
+        rng, channels = self.rng, self.scales.channels
+        kept = self.kept * (1 - MAX_SWEEPS_LOST * rng.random(windows) ** 2)
+        silent, down = rng.random((2, windows)) < OUTAGE_SHARE
+        middle, length = rng.random((2, windows)) * SMOOTH_BINS
+        dead = np.where(down & (channels > 1), rng.integers(channels, size=windows), -1)
+        received: Flags = rng.random(len(window)) < kept[window]
+        received &= np.abs(age - middle[window]) >= (silent * length / 4)[window]
+        received &= channel != dead[window]
+        return received
 
     def _disturbed(self, row: Integers, window: Integers, windows: int) -> Singles:
         """Sweeps as another day might give them: other gains, other fading, other losses."""
@@ -127,19 +144,11 @@ class Sampler:
             return rng.standard_normal(shape, dtype=np.float32) * (share * scales.snr_spread)
 
         snr = self.snr[row]
-        if K("mix", 0.0):
-            other = self.snr[self.neighbours[row, rng.integers(NEIGHBOURS, size=len(row))]]
-            swap = rng.random(snr.shape, dtype=np.float32) < K("mix", 0.0) * rng.random(
-                (len(row), 1)
-            )
-            snr = np.where(swap, other, snr)
         links = (windows, scales.channels)
-        drift = normal(K("gain", 0.3), *links, 1) + normal(
-            K("sector", 0.15), *links, scales.sectors
-        )
+        drift = normal(GAIN_SIGMA, *links, 1) + normal(NOISE_SIGMA, *links, scales.sectors)
         snr += drift[window, self.channel[row]]
-        snr += normal(K("fade", 0.15), len(row), 1) + normal(K("noise", 0.15), *snr.shape)
-        lost = K("drop", 0.3) * rng.random((len(row), 1), dtype=np.float32)
+        snr += normal(NOISE_SIGMA, len(row), 1) + normal(NOISE_SIGMA, *snr.shape)
+        lost = MAX_SECTORS_LOST * rng.random((len(row), 1), dtype=np.float32)
         snr[rng.random(snr.shape, dtype=np.float32) < lost] = np.nan
         return snr
 

@@ -46,7 +46,7 @@ class Layout:
         return np.concatenate([snr, flags[sweeps.channel]], axis=1)
 
     def times(self, sweeps: Observations) -> Floats:
-        return (sweeps.time - sweeps.time[0]) / self.window
+        return (sweeps.time - float(sweeps.time[0])) / self.window
 
     def steps(self, sweeps: Observations) -> Singles:
         """The rows that the recurrent network reads: features, a flag for a sweep, a duration.

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from math import inf, isfinite
+from typing import Any
 
 import torch
 
@@ -21,6 +23,8 @@ from beamtrack_inference.kinds import Options, Progress
 PARAMETER = "parameter."
 """Begins the name of each array that holds a torch parameter, from which training can go on."""
 VALIDATIONS = 40
+REFIT_BELOW_SWEEPS = 6_000
+REFIT_EFFORT = 0.06
 
 
 def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
@@ -32,7 +36,7 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
             "only the default recipe continues from a model, and from one of its own"
         )
     with _repeatable(options.seed):
-        recipe: Recipe = (DefaultRecipe if default else PaperRecipe)(dataset, options)
+        recipe: Recipe[Any] = (DefaultRecipe if default else PaperRecipe)(dataset, options)
         if options.start_from:
             _restore(recipe.network, options.start_from)
         findings = _optimise(recipe, progress)
@@ -40,6 +44,26 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
         exported = recipe.export()
     parameters = {PARAMETER + name: value.numpy() for name, value in network.state_dict().items()}
     return Weights(exported.arrays | parameters, exported.settings, findings)
+
+
+def refit(weights: Weights, dataset: Dataset, options: Options, progress: Progress) -> Weights:
+    """A short recording may pass some places only in its validation blocks: learn those too."""
+    sweeps = sum(len(segment.sweeps) for segment in dataset.whole)
+    if (
+        weights.settings["design"] != "default"
+        or weights.findings["interrupted"]
+        or options.effort < 1
+        or sweeps > REFIT_BELOW_SWEEPS
+    ):
+        return weights
+    everything = replace(dataset, train=dataset.whole, validation=[])
+    briefly = replace(options, start_from=weights, effort=REFIT_EFFORT)
+    refitted = fit(everything, briefly, progress)
+    if refitted.findings["interrupted"]:
+        return weights
+    return replace(
+        refitted, findings=weights.findings | {"refit_steps": refitted.findings["steps"]}
+    )
 
 
 def network_of(weights: Weights) -> Network | PublishedDDND | RNN:
@@ -89,7 +113,7 @@ def _repeatable(seed: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def descend(recipe: Recipe, loss: torch.Tensor, rate: float) -> None:
+def descend(recipe: Recipe[Any], loss: torch.Tensor, rate: float) -> None:
     """One step of the optimiser, unless the gradient is not finite."""
     recipe.optimizer.param_groups[0]["lr"] = rate
     recipe.optimizer.zero_grad()
@@ -98,22 +122,24 @@ def descend(recipe: Recipe, loss: torch.Tensor, rate: float) -> None:
         recipe.optimizer.step()
 
 
-def _optimise(recipe: Recipe, progress: Progress) -> dict[str, object]:
+def _optimise(recipe: Recipe[Any], progress: Progress) -> dict[str, object]:
     """Leave the best weights in the recipe's network."""
     network = recipe.network
+    average = deepcopy(network).requires_grad_(False)
     best, best_error, done = deepcopy(network.state_dict()), inf, 0
 
     def validate() -> None:
         nonlocal best, best_error
-        with torch.no_grad():
-            error = recipe.validation_error()
+        error = recipe.validation_error(average)
         if error <= best_error or not isfinite(best_error):
-            best, best_error = deepcopy(network.state_dict()), error
+            best, best_error = deepcopy(average.state_dict()), error
 
     try:
         validate()
         while done < recipe.steps:
             descend(recipe, recipe.loss(), recipe.learning_rate(done / recipe.steps))
+            for mean, latest in zip(average.parameters(), network.parameters(), strict=True):
+                mean.lerp_(latest.detach(), 1 / (1 + recipe.averaged_share * done))
             done += 1
             if (recipe.steps - done) % max(10, recipe.steps // VALIDATIONS) == 0:
                 validate()
