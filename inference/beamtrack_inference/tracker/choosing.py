@@ -13,7 +13,7 @@ from beamtrack_inference.tracker.filter import Filter
 from beamtrack_inference.tracker.smoothing import smooth
 from beamtrack_inference.tracker.tuning import Tuning
 
-MARGIN = 0.97
+MARGIN = 0.96
 """A change must bring the error down to this share, since trials are noisy."""
 PLACE_ERRORS = 3.0
 """A place is so many typical errors in radius."""

@@ -1,7 +1,7 @@
 """Weighted particles that descend from one search of the whole area."""
 
 from math import log
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -58,18 +58,13 @@ def normalised(log_weights: Singles) -> tuple[Singles, float]:
 
 def best_place(xy: Singles, weights: Singles, radius: float) -> tuple[Singles, float]:
     """The mean of the heaviest cluster of (2, n) points, and its weight."""
-    centre = xy @ weights
-    near = _near(xy, centre, radius) * weights
-    if (support := float(near.sum())) > 0.9:
-        return xy @ near / support, support
+    centre, support = _recentred(xy, weights, xy @ weights, radius)
+    if support > 0.9:
+        return centre, support
     some = xy[:, resample(weights, 64)]
     gaps = np.square(some[:, :, None] - some[:, None]).sum(axis=0)
-    centre = some[:, np.exp(gaps / -(radius**2)).sum(axis=0).argmax()]
-    for _ in range(2):
-        near = _near(xy, centre, radius) * weights
-        support = float(near.sum())
-        centre = xy @ near / support
-    return centre, support
+    densest = some[:, np.exp(gaps / -(radius**2)).sum(axis=0).argmax()]
+    return _recentred(xy, weights, _recentred(xy, weights, densest, radius)[0], radius)
 
 
 def blur(cloud: Cloud, size: float) -> Singles:
@@ -85,7 +80,7 @@ def blur(cloud: Cloud, size: float) -> Singles:
     offset -= (offset @ weights)[:, None]
     covariance = (offset * weights) @ offset.T * _PADDING + _FLOOR
     scale = size * float(cloud.weights @ cloud.weights) ** 0.25
-    return (np.linalg.cholesky(covariance) * scale).astype(np.float32)
+    return np.asarray(np.linalg.cholesky(covariance) * scale, dtype=np.float32)
 
 
 def mean_heading(particles: Singles, weights: Singles) -> tuple[float, float]:
@@ -94,7 +89,9 @@ def mean_heading(particles: Singles, weights: Singles) -> tuple[float, float]:
     return float(np.arctan2(sin, cos)), max(2 * (1 - np.hypot(cos, sin)), 1e-6)
 
 
-def _near(xy: Singles, centre: Singles, radius: float) -> Singles:
+def _recentred(xy: Singles, weights: Singles, centre: Any, radius: float) -> tuple[Singles, float]:
+    """The mean and the weight of the points within `radius` of `centre`."""
     offset = np.square(xy - centre[:, None])
-    near: Singles = offset[0] + offset[1] < radius**2
-    return near
+    near = weights * (offset[0] + offset[1] < radius**2)
+    support = float(near.sum())
+    return (xy @ near / support if support else centre), support

@@ -28,8 +28,8 @@ SURPRISED = 25
 """Fewer effective particles than this are drawn again, as a crowd."""
 FEWEST, FEWEST_FOUND = 8, 100
 """The likelihood is softened until so many effective particles are left; and by a search."""
-YOUNG = 20
-"""Steps for which a cloud is too sparse to do without blur, even with odometry."""
+YOUNG, SHAKY = 50, 0.2
+"""With odometry, a cloud is blurred only for its first steps, or above this doubt."""
 STRAYING = 0.5
 """Where there is a route, the log weight that a second away from it costs."""
 FIRST_TEMPER = 0.6
@@ -39,11 +39,9 @@ LATEST = 2.0
 SEARCH_PARTICLES = 6000
 ELSEWHERE = 0.02
 """The odds that a search finds the station away from where it went in training."""
-SEARCH_ODDS, HOPELESS_ODDS = -7.0, -35.0
-"""The log odds at which a rival starts, and at which it is dropped."""
+HOPELESS_ODDS = -35.0
 SEARCH_SECONDS = 15.0
-SEARCH_EVERY = 200
-"""Steps between searches when nothing is wrong."""
+"""A rival is dropped at those log odds, or if it has not gained on the leader in this time."""
 TRIAL_STEPS = 4
 """The least that a rival gets before another takes its place."""
 DOUBT_LIMIT = 3.0
@@ -150,12 +148,13 @@ class Filter:
             return True
         leader, since = clouds[0], state.step - state.search.step
         for rival in clouds[1:]:
-            if since < TRIAL_STEPS or rival.log_odds > leader.log_odds + SEARCH_ODDS:
+            gaining = rival.log_odds > leader.log_odds + self.tuning.search_odds
+            if since < TRIAL_STEPS or (gaining and state.doubt < 2 * DOUBT_LIMIT):
                 return False
         # Some wrong places fit quite well, so searches go on, at intervals that double.
         calm = state.search.step - max(leader.born, state.search.shaken)
         strayed = self.tuning.route and not state.reading and self.library.free(leader.particles)[0]
-        patience = min(calm + TRIAL_STEPS, SEARCH_EVERY / (8 if strayed else 1))
+        patience = min(calm + TRIAL_STEPS, self.tuning.search_every / (8 if strayed else 1))
         return state.doubt > DOUBT_LIMIT or since > patience
 
     def _survivors(self, state: State, clouds: list[Cloud]) -> tuple[Cloud, ...]:
@@ -166,7 +165,7 @@ class Filter:
             apart = float(np.hypot(*(rival.centre - leader.centre))) > self.tuning.radius / 2
             hopeful = odds > HOPELESS_ODDS and state.time - state.search.time < SEARCH_SECONDS
             distinct = apart or not rival.settled or state.doubt > 1
-            if (hopeful and distinct) or (apart and odds > -3):
+            if (hopeful and distinct) or (apart and odds > self.tuning.search_odds):
                 kept.append(rival._replace(log_odds=odds))
         return tuple(kept)
 
@@ -187,7 +186,7 @@ class _Update:
         self.engine, self.library = engine, engine.library
         self.tuning = engine.driven if reading else engine.tuning
         self.step, self.seconds, self.lag = before.step + 1, seconds, lag
-        self.rng, self.witness = rng, witness
+        self.rng, self.witness, self.doubt = rng, witness, before.doubt
         # The first sweeps repeat no earlier errors.
         self.temper = max(self.tuning.temper, FIRST_TEMPER / self.step) / before.usual_misfit
         self.leg: tuple[Reading, Reading] | None = None
@@ -226,7 +225,7 @@ class _Update:
         log_weights[known:] += log(ELSEWHERE) if known else 0
         log_weights += self.temper * likelihood.fit(particles, sweep).log_likelihood
         weights, evidence = normalised(log_weights)
-        odds = SEARCH_ODDS + evidence
+        odds = self.tuning.search_odds + evidence
         found = Cloud.of(particles, weights, odds, self.step, self.tuning.radius, FEWEST_FOUND)
         if self.witness:
             self.witness(found, particles)
@@ -235,7 +234,7 @@ class _Update:
     def _move(self, cloud: Cloud, particles: Singles) -> Singles:
         """Move in place particles that were drawn from the cloud. Gives their log weights."""
         tuning, wheels, count = self.tuning, self.engine.wheels, particles.shape[1]
-        if tuning.blur and (not self.leg or self.step - cloud.born < YOUNG):
+        if tuning.blur and (not self.leg or self.doubt > SHAKY or self.step - cloud.born < YOUNG):
             jitter = noise(count, self.rng)[1] * self.library.free(particles)
             particles[POSE] += blur(cloud, tuning.blur) @ jitter
         if wheels and self.leg:

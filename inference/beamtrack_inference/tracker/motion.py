@@ -39,13 +39,16 @@ REACH = 6.0
 """The distance between features beyond which two moments are not alike."""
 SWITCHING, LEAVING, REJOINING, IMPROVISING, SETTLING = 1.0, 0.01, 0.3, 0.04, 0.3
 """Events a second."""
+WALK = np.array([0.05, 0.05, 0.01])
+"""The random walk of the pose in a second, as a share of typical velocities."""
 PULL_SECONDS = 4.0
 """How long a particle on the route keeps its offset from the run that it replays."""
 
 
 def place_features(pose: Singles, scales: Singles) -> Singles:
     """(n, 4) from (3, n) poses, in units in which a distance of 1 is alike."""
-    return np.column_stack([pose[X], pose[Y], np.cos(pose[YAW]), np.sin(pose[YAW])]) / scales
+    features = np.column_stack([pose[X], pose[Y], np.cos(pose[YAW]), np.sin(pose[YAW])])
+    return np.asarray(features / scales)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,7 @@ class Library:
         particles[POSE] = self.path[rows, :3].T
         particles[ROW, :on_route] = rows[:on_route]
         particles[ROW, on_route:] = self.freed[rows[on_route:]]
-        particles[:YAW, on_route:] = rng.uniform(*self.bounds, size=(free, 2)).T
+        particles[:YAW, on_route:] = rng.uniform(self.bounds[0], self.bounds[1], (free, 2)).T
         if self.typical[2]:
             particles[YAW, on_route:] = rng.uniform(-np.pi, np.pi, free)
         return particles
@@ -96,7 +99,7 @@ class Library:
         particles[IMPROVISED] = 0
 
     def free(self, particles: Singles) -> Flags:
-        return particles[ROW] >= len(self.freed)
+        return np.asarray(particles[ROW] >= len(self.freed))
 
     def velocity(self, particles: Singles) -> Singles:
         """(3, n) Forward, sideways and turning."""
@@ -183,4 +186,4 @@ class Library:
     @cached_property
     def _walk(self) -> Singles:
         """(3, 1) Per root second."""
-        return (self.typical[[0, 0, 2]] * np.float32([0.05, 0.05, 0.01]))[:, None]
+        return np.asarray(self.typical[[0, 0, 2]] * WALK, dtype=np.float32)[:, None]

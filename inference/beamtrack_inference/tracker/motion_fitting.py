@@ -93,14 +93,15 @@ def _change(piece: Floats) -> Floats:
 
 def _gait(piece: Floats) -> Floats:
     """(rows, 5) The velocity in the station's own frame, and speed and turning of the last 2 s."""
-    dx, dy, spin = np.gradient(piece, STEP, axis=0).T
+    velocity: Floats = np.asarray(np.gradient(piece, STEP, axis=0))
+    dx, dy, spin = velocity[:, 0], velocity[:, 1], velocity[:, 2]
     own = (dx + 1j * dy) * np.exp(-1j * piece[:, 2])
     span = round(2 / STEP)
 
     def recent(values: Floats) -> Floats:
         return np.convolve(np.pad(values, (span - 1, 0), "edge"), np.ones(span) / span, "valid")
 
-    return np.column_stack([own.real, own.imag, spin, recent(np.abs(own)), recent(spin)])
+    return np.column_stack([own.real, own.imag, spin, recent(np.hypot(dx, dy)), recent(spin)])
 
 
 def _nearest(features: Floats, rows: Integers, to: Floats, count: int) -> tuple[Floats, Integers]:

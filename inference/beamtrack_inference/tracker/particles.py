@@ -16,7 +16,7 @@ TURN = np.float32(2 * np.pi)
 _POOL = 1 << 16
 _source = np.random.default_rng(0)
 _NORMAL = _source.standard_normal((6, _POOL), dtype=np.float32)
-_HEAVY = _NORMAL[:3] * _source.choice(np.float32([1, 3, 10]), _POOL, p=[0.88, 0.1, 0.02])
+_HEAVY = _NORMAL[:3] * _source.choice(np.array([1, 3, 10], np.float32), _POOL, p=[0.88, 0.1, 0.02])
 
 
 def noise(count: int, rng: Generator) -> tuple[Singles, Singles]:

@@ -56,9 +56,9 @@ def _power(decibels: Tensor) -> Tensor:
 def _look_up(table: Tensor, angle: Tensor, first: Tensor | int = 0) -> Tensor:
     """Interpolate in the KNOTS rows of `table` from `first` on."""
     place = angle * (KNOTS / (2 * pi))
-    below = place.detach().floor()
+    below, shape = place.detach().floor(), (*angle.shape, table.shape[1])
     low, high = (
-        table.index_select(0, (knot.long() % KNOTS + first).flatten()).view(*angle.shape, -1)
+        table.index_select(0, (knot.long() % KNOTS + first).flatten()).view(shape)
         for knot in (below, below + 1)
     )
     return torch.lerp(low, high, (place - below)[..., None])

@@ -1,7 +1,7 @@
 """The tracker behind the estimator interface. It needs numpy and scipy, but no torch."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,8 @@ class Tracker:
     engine: Filter
     origin: Floats
     """(2,) Particles are relative to it, since float32 cannot hold a map's coordinates."""
+    latency: float
+    """Seconds by which a sweep is older than its time says."""
     context: float = 15.0
     stateful: bool = True
 
@@ -51,7 +53,7 @@ class Tracker:
         return [self._forecast(window) for window in windows]
 
     def smooth(self, sweeps: Observations, odometry: Poses, times: Floats) -> Estimates:
-        steps = smooth(self.engine, sweeps, odometry)
+        steps = smooth(self.engine, replace(sweeps, time=sweeps.time - self.latency), odometry)
         steps[:, 6] = np.unwrap(steps[:, 6])
 
         def at(moments: Floats, columns: slice) -> Floats:
@@ -71,9 +73,10 @@ class Tracker:
         if memory:
             new = new[memory.used.take(memory.used.searchsorted(keys), mode="clip") != keys]
         new = new[sweeps.arrival[new].argsort(kind="stable")]
-        state = memory.state if memory else self.engine.start(sweeps.time.item(new[0]))
+        times = sweeps.time - self.latency
+        state = memory.state if memory else self.engine.start(times.item(new[0]))
         for row in new.tolist():
-            time, arrival = sweeps.time.item(row), sweeps.arrival.item(row)
+            time, arrival = times.item(row), sweeps.arrival.item(row)
             measured = sweeps.channel.item(row), sweeps.snr[row]
             state = self.engine.step(state, time, arrival, window.odometry, measured)
         support = state.clouds[0].support * state.shares()[0]
@@ -129,9 +132,10 @@ _PADDING, _FLOOR = 1 + 1e-3 * np.eye(2), MIN_VARIANCE * np.eye(2)
 
 def save(tracker: Tracker, findings: dict[str, Any]) -> Weights:
     engine = tracker.engine
+    parts: dict[str, Any] = {"likelihood": engine.likelihood, "library": engine.library}
     arrays = {
         f"{name}.{field.name}": getattr(part, field.name)
-        for name, part in (("likelihood", engine.likelihood), ("library", engine.library))
+        for name, part in parts.items()
         for field in fields(part)
     }
     settings = {
@@ -141,6 +145,7 @@ def save(tracker: Tracker, findings: dict[str, Any]) -> Weights:
         "driven": asdict(engine.driven),
         "shape": list(engine.shape),
         "seed": engine.seed,
+        "latency": tracker.latency,
         "origin": tracker.origin.tolist(),
     }
     return Weights(arrays, settings, findings)
@@ -161,4 +166,4 @@ def load(weights: Weights) -> Tracker:
         tuple(settings["shape"]),
         settings["seed"],
     )
-    return Tracker(engine, np.array(settings["origin"]))
+    return Tracker(engine, np.array(settings["origin"]), settings["latency"])

@@ -32,7 +32,7 @@ class Samples:
         samples = cls(*map(np.concatenate, zip(*parts, strict=True)))
         if not heading:
             samples.pose[:, 2] = np.nan
-        return samples[np.isfinite(samples.pose[:, : 2 + heading]).all(axis=1)]
+        return samples[np.isfinite(samples.pose[:, : 2 + heading].sum(axis=1))]
 
     def __len__(self) -> int:
         return len(self.time)

@@ -15,6 +15,7 @@ from beamtrack_inference.estimator import Weights
 from beamtrack_inference.kinds import Options, Progress
 from beamtrack_inference.tracker.choosing import Trial
 from beamtrack_inference.tracker.filter import Filter
+from beamtrack_inference.tracker.latency import backdated, find_latency
 from beamtrack_inference.tracker.likelihood import Likelihood
 from beamtrack_inference.tracker.map_fitting import MapRecipe
 from beamtrack_inference.tracker.motion import Library
@@ -30,6 +31,8 @@ from beamtrack_inference.tracker.tuning import Tuning
 
 AUDITION_EFFORT = 0.1
 """Rays are first fitted this roughly, to see whether they beat a map."""
+AUDITION_GRACE = 1.5
+"""They may be this much worse, since they will improve, and hold away from the route."""
 TRIAL_SWEEPS, MIN_TRIAL_SWEEPS = 4000, 200
 FOLDS, FOLD_SECONDS = 6, 30.0
 
@@ -41,7 +44,16 @@ def _each(name: str, *values: float) -> list[dict[str, Any]]:
 RAY_TUNING = Tuning()
 ON_ROUTE: dict[str, Any] = {"route": True, "noise": 0.4}
 RAY_CHANGES = [*_each("temper", 0.35, 0.2), *_each("noise", 0.4, 1.0, 2.5)]
-MAP_TUNING = Tuning(particles=1000, radius=2.5, temper=0.3, presence=0.1, noise=4.0, blur=0.5)
+MAP_TUNING = Tuning(
+    particles=1000,
+    radius=2.5,
+    temper=0.3,
+    presence=0.1,
+    search_odds=-4.0,
+    search_every=60,
+    noise=4.0,
+    blur=0.5,
+)
 MAP_CHANGES = [
     *_each("temper", 0.1, 0.04, 0.6),
     *_each("presence", 0.03, 0.5),
@@ -71,15 +83,19 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
     trial = lessons.trial(lessons.recipe.fit(lessons.samples))
     stage(0.15, 0.25, "finding the routers")
     rays = lessons.rays(min(effort, AUDITION_EFFORT), lambda _: None) if lessons.heading else None
+    findings: dict[str, Any]
     if rays and lessons.beats(rays, trial):
         if effort > AUDITION_EFFORT:
             rays = lessons.rays(effort, stage(0.25, 0.65, "tracing reflections"))
-        trial = lessons.trial(rays)
+        trial, latency = lessons.trial(rays), 0.0
         engine, start, changes, first = trial.engine, RAY_TUNING, RAY_CHANGES, [ON_ROUTE]
         findings, notes = {"likelihood": "rays", "routers": lessons.routers(rays)}, {}
     else:
+        if latency := find_latency(dataset.train, lessons.origin, heading=lessons.heading):
+            lessons = _Lessons(backdated(dataset, latency), options)
+            trial = lessons.trial(lessons.recipe.fit(lessons.samples))
         engine, start, changes, first = trial.engine, MAP_TUNING, MAP_CHANGES, []
-        findings, notes = {"likelihood": "radio map"}, lessons.recipe.notes()
+        findings, notes = {"likelihood": "radio map", "latency": latency}, lessons.recipe.notes()
         trial = lessons.crossed() if effort > AUDITION_EFFORT else trial
 
     changes = changes[: int(20 * effort)]
@@ -91,7 +107,7 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
         report = stage(0.9, 1, "tuning for odometry")
         driven = replace(trial, odometry=True).choose(replace(start, noise=1.0), changes, report)
         driven = replace(driven, radius=tuning.radius, route=tuning.route)
-    tracker = Tracker(replace(engine, tuning=tuning, driven=driven), lessons.origin)
+    tracker = Tracker(replace(engine, tuning=tuning, driven=driven), lessons.origin, latency)
     weights = save(tracker, findings | {"follows_route": tuning.route})
     return replace(weights, settings=weights.settings | notes)
 
@@ -104,7 +120,8 @@ def refit(weights: Weights, dataset: Dataset, options: Options, progress: Progre
     engine = replace(engine, library=fit_library(dataset.whole, tracker.origin, heading=heading))
     if isinstance(engine.likelihood, RadioMap):
         recipe = MapRecipe.noted(weights.settings, engine.library.bounds, engine.shape[0])
-        samples = Samples.of(dataset.whole, tracker.origin, heading=heading)
+        whole = backdated(dataset, tracker.latency).whole
+        samples = Samples.of(whole, tracker.origin, heading=heading)
         engine = replace(engine, likelihood=recipe.fit(samples))
     return save(replace(tracker, engine=engine), weights.findings)
 
@@ -167,7 +184,7 @@ class _Lessons:
         few = _some(mapped.held_out, TRIAL_SWEEPS / 4)
         traced = replace(self.trial(rays), held_out=few)
         error = min(traced.error(RAY_TUNING), traced.error(replace(RAY_TUNING, **ON_ROUTE)))
-        return error <= replace(mapped, held_out=few).error(MAP_TUNING)
+        return error <= AUDITION_GRACE * replace(mapped, held_out=few).error(MAP_TUNING)
 
     def trial(self, likelihood: Likelihood, folds: int = 1) -> Trial:
         inputs, options = self.dataset.inputs, self.options

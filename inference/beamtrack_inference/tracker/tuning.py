@@ -17,6 +17,10 @@ class Tuning:
     """Per second, how strongly particles keep to where the station went in training."""
     route: bool = False
     """Whether particles may follow the training route itself, and not only its kind of motion."""
+    search_odds: float = -7.0
+    """The log odds at which a rival cloud starts."""
+    search_every: int = 200
+    """Steps between searches when nothing seems wrong."""
     noise: float = 1.0
     """Scales the random walk that is added to the motion."""
     blur: float = 1.0
