@@ -40,7 +40,7 @@ def relax(likelihood: Likelihood) -> Relaxed:
         cvxpy = import_module("cvxpy")
     except ImportError:
         raise BeamtrackError(
-            "the semidefinite relaxation needs cvxpy; run: pip install 'beamtrack[sdp]'"
+            "the semidefinite relaxation needs cvxpy; run: pip install '.[sdp]'"
         ) from None
 
     whiten = np.linalg.inv(np.linalg.cholesky(likelihood.cost)).T  # M becomes the identity
