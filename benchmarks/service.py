@@ -173,7 +173,7 @@ def delays(model: Path) -> Iterator[str]:
             )
 
 
-def memory(model: Path, rate: int = 3, marks: tuple[int, ...] = (80, 160)) -> str:
+def memory(model: Path, rate: int = 3, marks: tuple[int, ...] = (75, 120)) -> str:
     """As a lossless replay, which fills the 60 s of history in a few seconds."""
     sizes, step = [], 0
     with service(model, "replay") as (url, publisher, process):

@@ -16,7 +16,7 @@ from beamtrack_inference.live import LOST_AFTER, Fix, Job, Row, solve, status_at
 from beamtrack_inference.model import Model
 from beamtrack_inference.service.answers import Origin, Position, Station, Status
 from beamtrack_inference.service.history import PAST_SECONDS, History, extended, fix_at
-from beamtrack_inference.tracks import BATCH, NO_ODOMETRY
+from beamtrack_inference.tracks import NO_ODOMETRY
 
 log = logging.getLogger("beamtrack")
 
@@ -25,6 +25,9 @@ EXPIRY_SECONDS = 300.0
 MAX_STATIONS = 256
 MAX_HELD_SWEEPS = 20_000
 RATE_SECONDS = 5.0
+BATCH = 16
+"""A larger one is no quicker, and ONNX Runtime keeps a megabyte for each of its windows."""
+PIECE_SWEEPS = 128
 
 
 class UnknownStationError(BeamtrackError):
@@ -68,7 +71,7 @@ class Locator:
         """Take in sweeps of any stations, and compute their positions."""
         # In pieces, since each arrival's window is picked from all that is held.
         sweeps = sweeps[np.argsort(sweeps.arrival, kind="stable")]
-        cuts = np.searchsorted(sweeps.arrival, sweeps.arrival[::BATCH]).tolist()
+        cuts = np.searchsorted(sweeps.arrival, sweeps.arrival[::PIECE_SWEEPS]).tolist()
         for first, end in pairwise([*cuts, len(sweeps)]):
             piece = sweeps[first:end]
             for station in dict.fromkeys(piece.station):
@@ -117,9 +120,11 @@ class Locator:
             arrivals = sorted({max(arrival, floor) for arrival in history.pending}, reverse=True)
             queues.append((history, arrivals if every_arrival else arrivals[:1]))
             history.pending = []
-        depth = 1 if self.model.estimator.stateful else max(BATCH // max(len(queues), 1), 1)
+        depth = 1 if self.model.estimator.stateful else BATCH
         while queues:
-            self._solve([(h, q.pop()) for h, q in queues for _ in range(min(depth, len(q)))])
+            turns = [(h, q.pop()) for h, q in queues for _ in range(min(depth, len(q)))]
+            for first in range(0, len(turns), BATCH):
+                self._solve(turns[first : first + BATCH])
             queues = [(history, queue) for history, queue in queues if queue]
         for history in waiting.values():
             if history.sweeps is not None:
