@@ -111,7 +111,7 @@ def test_the_bound_is_the_optimum_of_the_papers_relaxation_over_both_outputs():
 
 def test_the_relaxation_names_its_extra_and_refuses_large_problems(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
-    for size, cause in (((150, 12), r"beamtrack\[sdp\]"), ((3000, 100), "too many")):
+    for size, cause in (((150, 12), r"\[sdp\]"), ((3000, 100), "too many")):
         scene, kernel = small_problem(0, *size)
         with pytest.raises(BeamtrackError, match=cause):
             relax(Likelihood(Prior(MOTION, scene.time), scene.rows, kernel, PENALTY))
