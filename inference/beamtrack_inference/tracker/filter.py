@@ -240,7 +240,8 @@ class _Update:
         if wheels and self.leg:
             wheels.move(particles, *self.leg, self.seconds, tuning.noise, self.rng)
             self.library.adopt(particles, self.leg[1].own_velocity())
-            return np.zeros(count, dtype=np.float32)
+            keeping = tuning.route * tuning.presence * self.seconds
+            return self.library.on_route(particles) * keeping
         self.library.move(particles, self.seconds, tuning, self.rng)
         return self.library.free(particles) * np.float32(-STRAYING * self.seconds * tuning.route)
 

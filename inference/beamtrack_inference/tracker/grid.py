@@ -1,8 +1,11 @@
 """Square cells over a rectangle, for quantities that are tabulated by position."""
 
-import numpy as np
+from typing import Any
 
-from beamtrack_collector.records import Floats, Integers, Singles
+import numpy as np
+from numpy.typing import NDArray
+
+from beamtrack_collector.records import Floats, Singles
 from beamtrack_inference.tracker.particles import X, Y
 
 
@@ -14,7 +17,7 @@ def centres(bounds: Singles, size: float) -> Floats:
     return np.asarray(bounds[0] + (bounds[1] - bounds[0]) * shares)
 
 
-def look_up(table: Integers, bounds: Singles, particles: Singles) -> Integers:
+def look_up(table: NDArray[Any], bounds: Singles, particles: Singles) -> NDArray[Any]:
     """Each particle's entry in a (columns, rows) table; outside it, that of the nearest edge."""
     (left, bottom), (right, top) = bounds.tolist()
     columns, rows = table.shape

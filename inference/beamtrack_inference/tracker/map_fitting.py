@@ -21,6 +21,7 @@ MAX_CELLS, MAX_ENTRIES = 8000, 1_000_000
 BATCH_VISITS = 300
 REACH = 8
 """How many visits' sizes the map reaches beyond the training runs."""
+SMOOTHED_SHARE = 0.5
 LANE = 0.3
 """Metres within which a place counts as visited."""
 APART_SECONDS = 10.0
@@ -209,6 +210,10 @@ class MapRecipe:
         means = torch.stack(
             [weights.T @ fixed + visits.usual[:, None], cos @ turning, sin @ turning]
         )
+        # Between the runs the process falls back to the usual SNR, while a kernel mean holds that
+        # of the nearest run. Their average confuses rooms less often than the process alone.
+        held = self._smoothed(visits, places, visits.snr, visits.counts.sign(), prior=1e-6)
+        means[0] += SMOOTHED_SHARE * (held + visits.usual[:, None] - means[0])
         factor = kernel.factor(covariance, visits.counts.amax(1))
         known = torch.linalg.solve_triangular(factor, fixed, upper=False).square().sum(0)
         variances = kernel.log_variances.exp()
@@ -216,21 +221,25 @@ class MapRecipe:
             3:
         ].sum()
 
-    def _hearing(self, visits: Visits, places: Tensor) -> Tensor:
-        """Kernel smoothing, at the width that best predicts other passes."""
-        heard, usual = visits.heard, visits.heard.mean(0)
+    def _smoothed(
+        self, visits: Visits, places: Tensor, values: Tensor, known: Tensor, prior: float
+    ) -> Tensor:
+        """(sectors, places) Kernel means, drawn to 0 by `prior` visits, at the width that best
+        predicts other passes."""
 
-        def chance(squares: Tensor, width: float) -> Tensor:
-            weights = (1 + squares / width**2) ** -3
-            smoothed = (weights @ heard + 0.1 * usual) / (weights.sum(1, keepdim=True) + 0.1)
-            return smoothed.clamp(0.003, 0.99)
+        def means(squares: Tensor, width: float) -> Tensor:
+            weights = (1 + squares / width**2) ** -4
+            return weights @ (values * known) / (weights @ known + prior)
 
         among = torch.cdist(visits.xy, visits.xy).square()
         among[(visits.time - visits.time.T).abs() < APART_SECONDS] = torch.inf
         width = min(
-            (self.size * 2.0**power for power in range(8)),
-            key=lambda width: float(
-                torch.nn.functional.binary_cross_entropy(chance(among, width), heard)
-            ),
+            (self.size * 1.6**power for power in range(1, 11)),
+            key=lambda width: float(((means(among, width) - values).square() * known).sum()),
         )
-        return chance(torch.cdist(places, visits.xy).square(), width).logit().T
+        return means(torch.cdist(places, visits.xy).square(), width).T
+
+    def _hearing(self, visits: Visits, places: Tensor) -> Tensor:
+        usual, everywhere = visits.heard.mean(0), torch.ones_like(visits.heard)
+        excess = self._smoothed(visits, places, visits.heard - usual, everywhere, prior=0.1)
+        return (usual[:, None] + excess).clamp(0.003, 0.99).logit()

@@ -14,6 +14,7 @@ from numpy.random import Generator
 from scipy.spatial import KDTree
 
 from beamtrack_collector.records import Flags, Floats, Integers, Singles
+from beamtrack_inference.tracker.grid import look_up
 from beamtrack_inference.tracker.particles import (
     FORWARD,
     IMPROVISED,
@@ -69,6 +70,8 @@ class Library:
     """(3,) The size of improvised velocities. That of turning is 0 without a heading."""
     bounds: Singles
     """(2, 2) The lowest and the highest corner of the area."""
+    lanes: Singles
+    """A grid over the area: 0 on the route, falling to a constant a little way from it."""
 
     @cached_property
     def _route(self) -> KDTree:
@@ -100,6 +103,9 @@ class Library:
 
     def free(self, particles: Singles) -> Flags:
         return np.asarray(particles[ROW] >= len(self.freed))
+
+    def on_route(self, particles: Singles) -> Singles:
+        return look_up(self.lanes, self.bounds, particles)
 
     def velocity(self, particles: Singles) -> Singles:
         """(3, n) Forward, sideways and turning."""

@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import gaussian_filter, gaussian_filter1d
 from scipy.spatial import KDTree
 
 from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, runs
+from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, Singles, runs
 from beamtrack_inference.dataset import Segment
+from beamtrack_inference.tracker.grid import centres
 from beamtrack_inference.tracker.motion import REACH, STEP, STRIDE, Library, place_features
 
 ROUTE_ROWS, FREE_ROWS = 40_000, 10_000
 PIECE_SECONDS = 300
 NEIGHBOURS = 24
+LANE_CELLS = 400
 RUN_OUT = round(STRIDE / STEP) + 2
 """Rows at the end of a piece, which carry on its last motion and which no particle changes to."""
 MIN_SPEED, MIN_SPIN = 0.05, 0.3
@@ -58,7 +60,17 @@ def fit_library(segments: Sequence[Segment], origin: Floats, *, heading: bool) -
         velocity_scales=velocity_scales.astype(np.float32),
         typical=np.array([speed, sideways, 1.5 * spin * heading], dtype=np.float32),
         bounds=bounds,
+        lanes=_lanes(xy, bounds),
     )
+
+
+def _lanes(xy: Floats, bounds: Singles) -> Singles:
+    """The log of how often each cell was driven through, from the usual count down to a floor."""
+    size = float(np.ptp(bounds, axis=0).max()) / LANE_CELLS
+    counts = np.histogram2d(xy[:, 0], xy[:, 1], centres(bounds, size).shape[:2], bounds.T)[0]
+    density = gaussian_filter(counts, 1.0)
+    usual = np.median(density[counts > 0])
+    return np.asarray(np.log((density / usual).clip(0.05, 1)), dtype=np.float32)
 
 
 def _pieces(poses: Poses, origin: Floats, *, heading: bool) -> Iterator[Floats]:

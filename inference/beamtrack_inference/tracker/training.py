@@ -43,6 +43,7 @@ def _each(name: str, *values: float) -> list[dict[str, Any]]:
 
 RAY_TUNING = Tuning()
 ON_ROUTE: dict[str, Any] = {"route": True, "noise": 0.4}
+ROUTE_PRESENCE = 0.5
 RAY_CHANGES = [*_each("temper", 0.35, 0.2), *_each("noise", 0.4, 1.0, 2.5)]
 MAP_TUNING = Tuning(
     particles=1000,
@@ -55,9 +56,10 @@ MAP_TUNING = Tuning(
     blur=0.5,
 )
 MAP_CHANGES = [
+    {"presence": 0.5, "noise": 8.0},
     *_each("temper", 0.1, 0.04, 0.6),
     *_each("presence", 0.03, 0.5),
-    *_each("noise", 1.0, 2.5, 8.0),
+    *_each("noise", 1.0, 2.5),
 ]
 
 
@@ -105,8 +107,10 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
         tuning = replace(trial, smoothed=True).choose(tuning, _each("hindsight", 0.6, 0.3), report)
     if engine.wheels:
         report = stage(0.9, 1, "tuning for odometry")
-        driven = replace(trial, odometry=True).choose(replace(start, noise=1.0), changes, report)
-        driven = replace(driven, radius=tuning.radius, route=tuning.route)
+        presence = ROUTE_PRESENCE if tuning.route else start.presence
+        start = replace(start, noise=1.0, route=tuning.route, presence=presence)
+        driven = replace(trial, odometry=True).choose(start, changes, report)
+        driven = replace(driven, radius=tuning.radius)
     tracker = Tracker(replace(engine, tuning=tuning, driven=driven), lessons.origin, latency)
     weights = save(tracker, findings | {"follows_route": tuning.route})
     return replace(weights, settings=weights.settings | notes)

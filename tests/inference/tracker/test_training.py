@@ -54,6 +54,7 @@ def test_a_model_of_one_route_follows_a_robot_that_leaves_it():
         drive(70, seed=2, routers=3, rate=1.5, route=route)[1] for route in ("loop", "roam")
     )
     assert live_miss(tracker, without_odometry(on_route)) < 0.08
+    assert live_miss(tracker, on_route) < 0.05
     assert live_miss(tracker, without_odometry(off_route)) < 0.6
     assert live_miss(tracker, off_route) < 0.3
 
