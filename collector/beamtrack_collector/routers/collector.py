@@ -52,6 +52,7 @@ def collect(
         Publisher(stream, site.origin, keys) as publisher,
         open_ledger(output, site, clock(), overwrite=overwrite) as ledger,
     ):
+        publisher.map = site.map
         status = _Run(site, ledger, publisher, clock, watcher).until(seconds, stop or Flag())
     if not status.sweeps:
         causes = [f"{name}: {cause}" for name, cause in status.alarms.items()]

@@ -80,6 +80,8 @@ class WindowMessage(Timed):
     """One station's sweeps of the last 30 s, in the order of their arrival."""
 
     kind: Literal["window"]
+    map: str | None
+    """The name of the site's or the recording's map, if it has one."""
     station: Name
     routers: list[Name] = Field(max_length=MAX_ROUTERS)
     sectors: bytes = Field(max_length=8 * MAX_SECTORS)

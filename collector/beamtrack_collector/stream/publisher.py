@@ -90,6 +90,7 @@ class Publisher:
     ) -> None:
         self._origin, self._on_wait = origin, on_wait
         self.speed, self._subscribed = 1.0, False
+        self.map: str | None = None
         self.start_again()
         address = endpoint(address, keys)
         with ExitStack() as stack:
@@ -173,6 +174,7 @@ class Publisher:
         if window.rows:
             self._send(
                 "window",
+                map=self.map,
                 station=station,
                 routers=list(window.routers),
                 sectors=window.sectors.astype("<i8").tobytes(),

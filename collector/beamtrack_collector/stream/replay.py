@@ -135,6 +135,7 @@ class Replay:
         stations = [self.station] if self.station else self.recording.stations
         feeds = [_PoseFeed(self.recording, name, kind) for name in stations for kind in self.carry]
         publisher.start_again()
+        publisher.map = self.recording.metadata.get("map")
         publisher.speed = min(self.speed, MAX_SPEED) if self.speed < inf else 1.0
 
         def send_poses(now: float, chosen: Iterable[_PoseFeed] = feeds) -> None:

@@ -48,7 +48,9 @@ class Feed:
     ) -> None:
         self.subscriber, self.origin, self.clock = subscriber, origin, clock or StreamClock()
         self.locator = Locator(model, origin or "live", self.clock.now)
-        self.ignored: Counter[str] = Counter(other_origin=0, out_of_step=0, malformed=0)
+        self.ignored: Counter[str] = Counter(
+            other_origin=0, other_map=0, out_of_step=0, malformed=0
+        )
         self.on_update: Callable[[list[str], float], None] = lambda *_: None
         """Is told which stations moved, and how many seconds the model took."""
         self._lock = threading.Lock()
@@ -157,6 +159,11 @@ class Feed:
         return verdict is not Verdict.OUT_OF_STEP
 
     def _take_window(self, window: WindowMessage) -> None:
+        ours = self.locator.model.card.map
+        if ours and window.map and window.map != ours:
+            cause = f"Ignoring sweeps from the map {window.map!r}: the model knows {ours!r}"
+            self._ignore("other_map", cause)
+            return
         known = self.locator.histories.get(window.station)
         follows = known is not None and known.cursors.get(window.run) == window.previous
         sweeps = window.sweeps(only_fresh=follows)

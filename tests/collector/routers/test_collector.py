@@ -43,6 +43,7 @@ def test_what_is_published_is_what_is_recorded(site, output):
             message = decode(socket.recv())
             latest[message.kind] = message
     sent = latest["window"].sweeps()
+    assert latest["window"].map == "virtual-room-0"
     assert (latest["window"].origin, len(latest["health"].routers)) == ("simulated", 2)
     with Recording(output) as recording:
         assert recording.metadata["origin"] == "simulated"

@@ -67,6 +67,7 @@ def test_replay_waits_for_its_subscriber_and_loses_nothing(later_drive):
         assert replay.wait(PATIENCE) == 0
     assert [message.number for message in messages] == list(range(1, len(messages) + 1))
     assert [m.now for m in messages if m.kind == "window"] == arrivals.tolist()
+    assert {m.map for m in messages if m.kind == "window"} == {"virtual-room-0"}
     assert {message.origin for message in messages} == {"replay"}
 
 

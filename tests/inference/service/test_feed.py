@@ -55,6 +55,14 @@ def windows(*parts, origin="live"):
         return receive(subscriber, len(parts))
 
 
+def test_sweeps_from_another_map_give_no_position(model):
+    (window,) = windows(sweeps_until(NOW))
+    bench = Bench(model).give(window.model_copy(update={"map": "annex"}))
+    assert not bench.locator.histories
+    assert "'annex'" in bench.feed.notices()[0]
+    assert bench.give(window.model_copy(update={"map": model.card.map})).position
+
+
 def test_lost_repeated_and_late_windows_change_nothing(model):
     sweeps = sweeps_until(NOW)
     sweeps = replace(sweeps, arrival=np.maximum(sweeps.time, NOW - 0.5))
