@@ -22,7 +22,8 @@ def test_the_demo_serves_true_positions_and_ctrl_c_leaves_nothing(tmp_path):
         try:
             said = ""
             while said.count("mean so far") < 3:
-                assert (line := demo.stdout.readline()), said
+                line = demo.stdout.readline()
+                assert line, said
                 said += line
             answer = httpx.get(re.search(r"curl (\S+)", said)[1], trust_env=False).json()
             children = psutil.Process(demo.pid).children(recursive=True)
