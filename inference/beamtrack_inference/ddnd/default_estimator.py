@@ -24,6 +24,7 @@ class DefaultEstimator:
         self._live, self._smooth = Graph(weights.arrays["live"]), Graph(weights.arrays["smooth"])
         self._step, self._origin = float(scales["step"]), np.array(scales["origin"])
         self._heading = 1.0 if scales["heading"] else np.nan
+        self._live_widening, self._smooth_widening = weights.settings.get("widening", (1.0, 1.0))
         self._ahead = FORECAST_TIMES * self._step
         self.context = min(LIVE_BINS * self._step, BREAK_SECONDS)
 
@@ -33,13 +34,14 @@ class DefaultEstimator:
             sweeps = [window.sweeps for window in windows[first : first + WINDOWS_AT_ONCE]]
             ends = [part.time[-1] for part in sweeps]
             (rows,) = self._live(bin_windows(sweeps, ends, self._step, LIVE_BINS))
-            columns = self._columns(rows.astype(np.float64))
+            columns = self._columns(rows.astype(np.float64), self._live_widening)
             for end, *own in zip(ends, *columns, strict=True):
                 forecasts.append(Forecast(Estimates(end + self._ahead, *own)))
         return forecasts
 
     def smooth(self, sweeps: Observations, odometry: Poses, times: Floats) -> Estimates:
-        return Estimates(times, *self._columns(self._smoothed(sweeps, times, output=0)))
+        rows = self._smoothed(sweeps, times, output=0)
+        return Estimates(times, *self._columns(rows, self._smooth_widening))
 
     def latent(self, sweeps: Observations, times: Floats) -> Floats:
         """(len(times), size) The latent trajectory behind the smooth track."""
@@ -71,11 +73,11 @@ class DefaultEstimator:
         blended: Floats = (rows[:-1, hop:] + rows[1:, :hop]).reshape(-1, rows.shape[2])
         return blended[shift : shift + len(edges)]
 
-    def _columns(self, rows: Floats) -> tuple[Floats, ...]:
+    def _columns(self, rows: Floats, widening: float) -> tuple[Floats, ...]:
         return (
             rows[..., :2] + self._origin,
             np.arctan2(rows[..., 9], rows[..., 8]) * self._heading,
             rows[..., 2:4],
-            rows[..., 4:8].reshape(*rows.shape[:-1], 2, 2),
+            rows[..., 4:8].reshape(*rows.shape[:-1], 2, 2) * widening,
             rows[..., 10] * self._heading,
         )

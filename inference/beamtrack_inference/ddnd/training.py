@@ -7,17 +7,20 @@ from dataclasses import replace
 from math import inf, isfinite
 from typing import Any
 
+import numpy as np
 import torch
 
 from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.records import Floats
 from beamtrack_inference.dataset import Dataset
+from beamtrack_inference.ddnd.default_estimator import DefaultEstimator
 from beamtrack_inference.ddnd.default_recipe import DefaultRecipe
 from beamtrack_inference.ddnd.network import Network, Scales
 from beamtrack_inference.ddnd.paper_recipe import PaperRecipe
 from beamtrack_inference.ddnd.published import RNN, PublishedDDND, published_network
 from beamtrack_inference.ddnd.recipe import Recipe
 from beamtrack_inference.ddnd.sequences import Layout
-from beamtrack_inference.estimator import Weights
+from beamtrack_inference.estimator import Weights, Window
 from beamtrack_inference.kinds import Options, Progress
 
 PARAMETER = "parameter."
@@ -53,6 +56,7 @@ def refit(weights: Weights, dataset: Dataset, options: Options, progress: Progre
         weights.settings["design"] != "default"
         or weights.findings["interrupted"]
         or options.effort < 1
+        or not dataset.validation
         or sweeps > REFIT_BELOW_SWEEPS
     ):
         return weights
@@ -61,9 +65,27 @@ def refit(weights: Weights, dataset: Dataset, options: Options, progress: Progre
     refitted = fit(everything, briefly, progress)
     if refitted.findings["interrupted"]:
         return weights
-    return replace(
-        refitted, findings=weights.findings | {"refit_steps": refitted.findings["steps"]}
+    # The calibration was found before, and a closer fit shrinks the stated errors more than the
+    # true ones. So the ellipses get back the size that they had on the validation part.
+    widening = np.exp(_log_sizes(weights, dataset) - _log_sizes(refitted, dataset))
+    return Weights(
+        refitted.arrays,
+        refitted.settings | {"widening": np.maximum(widening, 1).tolist()},
+        weights.findings | {"refit_steps": refitted.findings["steps"]},
     )
+
+
+def _log_sizes(weights: Weights, dataset: Dataset) -> Floats:
+    """The mean logarithm of the ellipses' areas at the validation sweeps, live and smooth."""
+    estimator = DefaultEstimator(weights)
+    live, smooth = [], []
+    for segment in dataset.validation:
+        sweeps, odometry = segment.sweeps, segment.odometry
+        windows = [Window(sweeps.between(t - estimator.context, t), odometry) for t in sweeps.time]
+        live += [forecast.estimates.covariance[0] for forecast in estimator.forecast(windows)]
+        smooth += list(estimator.smooth(sweeps, odometry, sweeps.time).covariance)
+    sizes: Floats = np.linalg.slogdet([live, smooth]).logabsdet.mean(axis=1) / 2
+    return sizes
 
 
 def network_of(weights: Weights) -> Network | PublishedDDND | RNN:

@@ -8,7 +8,7 @@ from beamtrack_collector.errors import BeamtrackError
 from beamtrack_inference.dataset import split
 from beamtrack_inference.ddnd.paper_recipe import PaperRecipe
 from beamtrack_inference.ddnd.runtime import load
-from beamtrack_inference.ddnd.training import fit
+from beamtrack_inference.ddnd.training import fit, refit
 from beamtrack_inference.kinds import Options
 
 BRIEF = Options(effort=0.002)
@@ -65,6 +65,20 @@ def test_training_goes_on_from_a_model(trained, dataset, unseen):
     assert error(later, dataset.validation) < error(quietly(new_day, BRIEF), dataset.validation) / 2
     with pytest.raises(BeamtrackError, match="only the default recipe"):
         quietly(dataset, replace(BRIEF, start_from=trained("paper")))
+
+
+def test_a_refit_learns_the_validation_part_and_shrinks_no_ellipse(trained, dataset, monkeypatch):
+    monkeypatch.setattr("beamtrack_inference.ddnd.training.REFIT_EFFORT", 0.02)
+    before = trained("default")
+    after = refit(before, dataset, Options(), lambda *_: None)
+    assert error(after, dataset.validation) < error(before, dataset.validation)
+    earlier, later = (
+        np.log(np.linalg.det(np.vstack([smooth(w, s).covariance for s in dataset.validation])))
+        for w in (before, after)
+    )
+    assert later.mean() > earlier.mean() - 0.1
+    stopped = replace(before, findings={"interrupted": True})
+    assert refit(stopped, dataset, Options(), lambda *_: None) is stopped
 
 
 @pytest.mark.parametrize("device", ["cuda:99", "abacus", "meta"])
