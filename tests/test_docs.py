@@ -17,7 +17,9 @@ from tests.ssh_servers import require_program
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(sh|sh manual|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# Two drives, and trainings cut short.
 DRIVES = """
+beamtrack() { command beamtrack "$@" $([ $1 != train ] || echo --effort 0.01); }
 beamtrack lab -o run.beam --seconds 600 --seed 1
 beamtrack lab -o later.beam --seconds 30 --seed 2
 """
@@ -40,7 +42,7 @@ GIVEN = {
         awk 'NR % 300 == 1' tables/poses.csv > points.csv
     """,
     "models.md": DRIVES,
-    "ddnd.md": DRIVES,
+    "ddnd.md": DRIVES + "cp run.beam tuesday.beam\n",
     "tracker.md": DRIVES,
 }
 
