@@ -66,10 +66,11 @@ def found_again(tracker: Estimator, drive: Segment) -> int:
 
 def main() -> None:
     print(
-        "| Drive | Odometry | Update: mean ms | median | 99th percentile | Smoothing, ms a sweep "
+        "| Drive | Routers | Odometry | Update: mean ms | median | 99th percentile "
+        "| Smoothing, ms a sweep "
         "| Mean error at sweeps, m | Largest state, kB | Found 5 s after being carried off |"
     )
-    print("|---" * 9 + "|")
+    print("|---" * 10 + "|")
     for route, routers in (("loop", 1), ("roam", 3)):
         tracker, driven = prepare(route, routers)
         for drive in (replace(driven, odometry=driven.odometry[:0]), driven):
@@ -80,7 +81,7 @@ def main() -> None:
             state = max(len(pickle.dumps(forecast.state)) for forecast in forecasts) / 1000
             found = "" if drive is driven else f"{found_again(tracker, drive)} of {CARRIED}"
             print(
-                f"| {route}, {routers} of 3 routers | {'yes' if drive is driven else 'no'} "
+                f"| {route} | {routers} | {'yes' if drive is driven else 'no'} "
                 f"| {np.mean(spent):.2f} | {np.median(spent):.2f} | {np.quantile(spent, 0.99):.2f} "
                 f"| {smoothing:.2f} | {np.nanmean(errors(forecasts, drive.poses)):.3f} "
                 f"| {state:.0f} | {found} |"

@@ -26,15 +26,20 @@ class Trial:
     held_out: Sequence[Segment]
     odometry: bool = False
     smoothed: bool = False
+    repeats: int = 1
+    """Runs with other seeds: on little data, the luck of one would decide."""
 
     def error(self, tuning: Tuning) -> float:
         """The typical error at the sweeps; infinite if there is none to score.
 
         It is the squared mean of roots, so that one unlucky start does not decide.
         """
-        engine = replace(self.engine, tuning=tuning, driven=tuning)
+        engines = [
+            replace(self.engine, tuning=tuning, driven=tuning, seed=self.engine.seed + repeat)
+            for repeat in range(self.repeats)
+        ]
         usable = [s for s in self.held_out if len(s.odometry) or not self.odometry]
-        distances = np.concatenate([[], *(self._distances(engine, s) for s in usable)])
+        distances = np.concatenate([[], *(self._distances(e, s) for e in engines for s in usable)])
         distances = distances[~np.isnan(distances)]
         return float(np.sqrt(distances).mean() ** 2) if len(distances) else np.inf
 

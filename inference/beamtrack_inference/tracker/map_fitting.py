@@ -21,7 +21,6 @@ MAX_CELLS, MAX_ENTRIES = 8000, 1_000_000
 BATCH_VISITS = 300
 REACH = 8
 """How many visits' sizes the map reaches beyond the training runs."""
-SMOOTHED_SHARE = 0.5
 LANE = 0.3
 """Metres within which a place counts as visited."""
 APART_SECONDS = 10.0
@@ -140,6 +139,8 @@ class MapRecipe:
     """Metres: the extent of a visit."""
     kernel: Kernel
     channels: int
+    smoothed_share: float = 0.5
+    """How much of a kernel mean is blended into the Gaussian process."""
 
     @classmethod
     def learn(
@@ -155,12 +156,12 @@ class MapRecipe:
 
     def notes(self) -> dict[str, Any]:
         kernel = [self.kernel.log_variances.tolist(), self.kernel.log_lengths.tolist()]
-        return {"visit_size": self.size, "kernel": kernel}
+        return {"visit_size": self.size, "kernel": kernel, "smoothed_share": self.smoothed_share}
 
     @classmethod
     def noted(cls, notes: dict[str, Any], bounds: Singles, channels: int) -> Self:
         kernel = Kernel(*map(torch.tensor, notes["kernel"]))
-        return cls(bounds, notes["visit_size"], kernel, channels)
+        return cls(bounds, notes["visit_size"], kernel, channels, notes["smoothed_share"])
 
     def fit(self, samples: Samples) -> RadioMap:
         return self.fit_parts(samples, [np.ones(len(samples), dtype=bool)])
@@ -211,9 +212,9 @@ class MapRecipe:
             [weights.T @ fixed + visits.usual[:, None], cos @ turning, sin @ turning]
         )
         # Between the runs the process falls back to the usual SNR, while a kernel mean holds that
-        # of the nearest run. Their average confuses rooms less often than the process alone.
+        # of the nearest run. A blend may confuse rooms less often.
         held = self._smoothed(visits, places, visits.snr, visits.counts.sign(), prior=1e-6)
-        means[0] += SMOOTHED_SHARE * (held + visits.usual[:, None] - means[0])
+        means[0] += self.smoothed_share * (held + visits.usual[:, None] - means[0])
         factor = kernel.factor(covariance, visits.counts.amax(1))
         known = torch.linalg.solve_triangular(factor, fixed, upper=False).square().sum(0)
         variances = kernel.log_variances.exp()

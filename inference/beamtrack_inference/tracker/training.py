@@ -34,10 +34,14 @@ AUDITION_EFFORT = 0.1
 AUDITION_GRACE = 1.5
 """They may be this much worse, since they will improve, and hold away from the route."""
 TRIAL_SWEEPS, MIN_TRIAL_SWEEPS = 4000, 200
+MAX_REPEATS = 4
 FOLDS, FOLD_SECONDS = 6, 30.0
 
 
-def _each(name: str, *values: float) -> list[dict[str, Any]]:
+Changes = list[dict[str, Any]]
+
+
+def _each(name: str, *values: float) -> Changes:
     return [{name: value} for value in values]
 
 
@@ -76,44 +80,65 @@ def _one_thread() -> Iterator[None]:
 
 @_one_thread()
 def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
-    def stage(start: float, end: float, words: str) -> Callable[[float], None]:
-        progress(start, words)
-        return lambda share: progress(start + share * (end - start), words)
-
     lessons, effort = _Lessons(dataset, options), options.effort
-    stage(0, 0.15, "mapping the signal")
-    trial = lessons.trial(lessons.recipe.fit(lessons.samples))
-    stage(0.15, 0.25, "finding the routers")
-    rays = lessons.rays(min(effort, AUDITION_EFFORT), lambda _: None) if lessons.heading else None
-    findings: dict[str, Any]
-    if rays and lessons.beats(rays, trial):
-        if effort > AUDITION_EFFORT:
-            rays = lessons.rays(effort, stage(0.25, 0.65, "tracing reflections"))
-        trial, latency = lessons.trial(rays), 0.0
-        engine, start, changes, first = trial.engine, RAY_TUNING, RAY_CHANGES, [ON_ROUTE]
-        findings, notes = {"likelihood": "rays", "routers": lessons.routers(rays)}, {}
-    else:
-        if latency := find_latency(dataset.train, lessons.origin, heading=lessons.heading):
-            lessons = _Lessons(backdated(dataset, latency), options)
-            trial = lessons.trial(lessons.recipe.fit(lessons.samples))
-        engine, start, changes, first = trial.engine, MAP_TUNING, MAP_CHANGES, []
-        findings, notes = {"likelihood": "radio map", "latency": latency}, lessons.recipe.notes()
-        trial = lessons.crossed() if effort > AUDITION_EFFORT else trial
-
-    changes = changes[: int(20 * effort)]
-    tuning = driven = trial.choose(start, first + changes, stage(0.65, 0.8, "tuning the filter"))
+    if not lessons.heading:
+        return _with_map(lessons, progress)
+    progress(0, "finding the routers")
+    rays = lessons.rays(min(effort, AUDITION_EFFORT), lambda _: None)
+    if not lessons.beats_map(rays):
+        return _with_map(lessons, progress)
     if effort > AUDITION_EFFORT:
-        report = stage(0.8, 0.9, "tuning the smoother")
+        rays = lessons.rays(effort, _stage(progress, 0.2, 0.5, "tracing reflections"))
+    trial = lessons.trial(rays)
+    tuning, driven = _tune(trial, RAY_TUNING, [ON_ROUTE], RAY_CHANGES, effort, progress)
+    tracker = Tracker(replace(trial.engine, tuning=tuning, driven=driven), lessons.origin, 0.0)
+    routers = lessons.routers(rays)
+    return save(tracker, {"likelihood": "rays", "follows_route": tuning.route, "routers": routers})
+
+
+def _with_map(lessons: "_Lessons", progress: Progress) -> Weights:
+    dataset, options = lessons.dataset, lessons.options
+    if latency := find_latency(dataset.train, lessons.origin, heading=lessons.heading):
+        lessons = _Lessons(backdated(dataset, latency), options)
+    recipe, thorough = lessons.recipe, options.effort > AUDITION_EFFORT
+    progress(0.3, "cross-validating the map")
+    trial = lessons.crossed(recipe) if thorough else lessons.trial(recipe.fit(lessons.samples))
+    tuning, driven = _tune(trial, MAP_TUNING, [], MAP_CHANGES, options.effort, progress)
+
+    def error(trial: Trial) -> float:
+        errors = np.array([trial.error(tuning), replace(trial, odometry=True).error(driven)])
+        return float(np.log(errors[np.isfinite(errors)] + 1e-3).sum())
+
+    unblended = replace(recipe, smoothed_share=0.0)
+    if thorough and error(lessons.crossed(unblended)) < error(trial):
+        recipe = unblended
+    engine = replace(
+        lessons.trial(recipe.fit(lessons.samples)).engine, tuning=tuning, driven=driven
+    )
+    findings = {"likelihood": "radio map", "latency": latency}
+    weights = save(Tracker(engine, lessons.origin, latency), findings)
+    return replace(weights, settings=weights.settings | recipe.notes())
+
+
+def _tune(
+    trial: Trial, start: Tuning, first: Changes, changes: Changes, effort: float, progress: Progress
+) -> tuple[Tuning, Tuning]:
+    """The settings without odometry and with it. Only `first` is tried at any effort."""
+    changes = changes[: int(20 * effort)]
+    tuning = trial.choose(start, first + changes, _stage(progress, 0.5, 0.7, "tuning the filter"))
+    if effort > AUDITION_EFFORT:
+        report = _stage(progress, 0.7, 0.8, "tuning the smoother")
         tuning = replace(trial, smoothed=True).choose(tuning, _each("hindsight", 0.6, 0.3), report)
-    if engine.wheels:
-        report = stage(0.9, 1, "tuning for odometry")
-        presence = ROUTE_PRESENCE if tuning.route else start.presence
-        start = replace(start, noise=1.0, route=tuning.route, presence=presence)
-        driven = replace(trial, odometry=True).choose(start, changes, report)
-        driven = replace(driven, radius=tuning.radius)
-    tracker = Tracker(replace(engine, tuning=tuning, driven=driven), lessons.origin, latency)
-    weights = save(tracker, findings | {"follows_route": tuning.route})
-    return replace(weights, settings=weights.settings | notes)
+    presence = ROUTE_PRESENCE if tuning.route else start.presence
+    driven = replace(start, noise=1.0, route=tuning.route, presence=presence)
+    if trial.engine.wheels:
+        report = _stage(progress, 0.8, 0.95, "tuning for odometry")
+        driven = replace(trial, odometry=True).choose(driven, changes, report)
+    return tuning, replace(driven, radius=tuning.radius)
+
+
+def _stage(progress: Progress, start: float, end: float, words: str) -> Callable[[float], None]:
+    return lambda share: progress(start + share * (end - start), words)
 
 
 @_one_thread()
@@ -184,7 +209,8 @@ class _Lessons:
                 routers[name] = {"x": x, "y": y, "uncertainty": round(error, 3)}
         return routers
 
-    def beats(self, rays: Rays, mapped: Trial) -> bool:
+    def beats_map(self, rays: Rays) -> bool:
+        mapped = self.trial(self.recipe.fit(self.samples))
         few = _some(mapped.held_out, TRIAL_SWEEPS / 4)
         traced = replace(self.trial(rays), held_out=few)
         error = min(traced.error(RAY_TUNING), traced.error(replace(RAY_TUNING, **ON_ROUTE)))
@@ -198,7 +224,7 @@ class _Lessons:
         held_out = _some(self.dataset.validation, TRIAL_SWEEPS * min(options.effort, 1))
         return Trial(engine, self.origin, held_out)
 
-    def crossed(self) -> Trial:
+    def crossed(self, recipe: MapRecipe) -> Trial:
         """All the data, each half minute of it tracked on a map that was made without it.
 
         The validation part of a short recording is too small, and too cut up, to choose by.
@@ -215,8 +241,10 @@ class _Lessons:
         samples = Samples.of(relabelled, self.origin, heading=self.heading)
         fold, channel = np.divmod(samples.channel, channels)
         others = [fold != index for index in range(FOLDS)]
-        maps = self.recipe.fit_parts(replace(samples, channel=channel), others)
-        return replace(self.trial(maps, FOLDS), held_out=_some(relabelled, TRIAL_SWEEPS))
+        maps = recipe.fit_parts(replace(samples, channel=channel), others)
+        budget = TRIAL_SWEEPS * min(self.options.effort, 1)
+        repeats = int(np.clip(budget // len(samples), 1, MAX_REPEATS))
+        return replace(self.trial(maps, FOLDS), held_out=_some(relabelled, budget), repeats=repeats)
 
 
 def _some(segments: Sequence[Segment], sweeps: float) -> list[Segment]:
