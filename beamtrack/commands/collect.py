@@ -20,7 +20,7 @@ def collect(
     keys: Annotated[Path | None, typer.Option(help="Folder made by `beamtrack keys`.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Start RUN.beam anew.")] = False,
 ) -> None:
-    """Record the routers' sweeps and publish them, until Ctrl-C or SIGTERM."""
+    """Record and publish sweeps, until Ctrl-C or SIGTERM."""
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup

@@ -10,7 +10,7 @@ def doctor(
     site: Annotated[Path, typer.Argument(metavar="SITE.toml", show_default=False)],
     seconds: Annotated[float, typer.Option(help="How long to listen for sweeps.")] = 3,
 ) -> None:
-    """Check every router of a site, and give the fix for each failure."""
+    """Check a site's routers, and give the fix for each failure."""
     from beamtrack_collector.routers.doctor import examine
     from beamtrack_collector.routers.site import load_site
 

@@ -27,7 +27,7 @@ def experiment(
         str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster; `local` starts one.")
     ] = None,
 ) -> None:
-    """Repeat the papers' studies over several seeds, with tables and plots."""
+    """Repeat the papers' studies, with tables and plots."""
     from beamtrack.terminal import progress_bar
     from beamtrack_inference.experiments.experiment import Experiment
     from beamtrack_inference.experiments.runner import Runner

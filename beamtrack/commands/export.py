@@ -14,7 +14,7 @@ def export(
     station: Annotated[str | None, Option(help="Only this station.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,
 ) -> None:
-    """Write a recording's sweeps, poses and odometry for other tools."""
+    """Write a recording's data for other tools."""
     from beamtrack.terminal import progress_bar
     from beamtrack_collector.export import exporting
 

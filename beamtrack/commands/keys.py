@@ -5,7 +5,7 @@ import typer
 
 
 def keys(folder: Annotated[Path, typer.Argument(help="A new folder.", show_default=False)]) -> None:
-    """Make the token and stream keys that any address beyond loopback needs."""
+    """Make the token and keys for addresses beyond loopback."""
     from beamtrack_collector.stream.keys import make_keys
 
     make_keys(folder)

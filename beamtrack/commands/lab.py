@@ -42,7 +42,7 @@ def lab(
     clock_offset: Annotated[float, Option(help="Seconds that the bag's clock is ahead.")] = 0.0,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace existing files.")] = False,
 ) -> None:
-    """Run virtual routers and robots, or write a simulated recording."""
+    """Run virtual routers and robots, or simulate a recording."""
     from beamtrack.terminal import progress_bar
     from beamtrack_collector.lab.bag import check_bag, write_bag
     from beamtrack_collector.lab.live import VirtualLab

@@ -37,14 +37,15 @@ def train(
 ) -> None:
     """Train a model on recordings."""
     from beamtrack.terminal import print_notes, print_table, progress_bar
-    from beamtrack_collector.files import require_writable
+    from beamtrack_collector.files import require_replaceable
     from beamtrack_collector.tables.poses import read_points
     from beamtrack_inference import training
     from beamtrack_inference.kinds import Options
     from beamtrack_inference.model import load_model
     from beamtrack_inference.scores import score_table
 
-    require_writable(output, overwrite=overwrite, inputs=recordings)
+    require_replaceable(output, "model", overwrite=overwrite)
+    model = model.lower()
     points = read_points(anchors) if anchors else None
     options = Options(model, recipe, seed, effort, device, window, supervision, kl, task, points)
     earlier = load_model(start_from) if start_from else None

@@ -1,13 +1,15 @@
 """Input files that must exist, and output files that appear whole or not at all."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
 from beamtrack_collector.errors import BeamtrackError
+
+Stored = Literal["recording", "model"]
 
 
 def require_file(path: Path, kind: str) -> None:
@@ -20,10 +22,8 @@ def require_file(path: Path, kind: str) -> None:
         raise BeamtrackError(f"{path}: the file is empty, not {kind}")
 
 
-def require_writable(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+def require_writable(path: Path, *, overwrite: bool) -> None:
     """Refuse, before any long work, an output that could not or should not be written."""
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise BeamtrackError(f"{path}: is also an input; choose another name")
     if path.is_dir():
         raise BeamtrackError(f"{path}: is a folder; name a file")
     if path.exists() and not overwrite:
@@ -34,14 +34,14 @@ def require_writable(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()
         raise BeamtrackError(f"{path}: no permission to write in {path.parent}")
 
 
-def require_replaceable(path: Path) -> None:
-    """For outputs that are cheap to make again: replace anything but a recording or a model."""
-    require_writable(path, overwrite=True)
-    if kind := stored_kind(path):
+def require_replaceable(path: Path, by: Stored | None = None, *, overwrite: bool = True) -> None:
+    """Even when told to overwrite, only its like may replace a recording or a model."""
+    require_writable(path, overwrite=overwrite)
+    if (kind := stored_kind(path)) not in (None, by):
         raise BeamtrackError(f"{path}: is a {kind}, which this would destroy; choose another name")
 
 
-def stored_kind(path: Path) -> Literal["recording", "model"] | None:
+def stored_kind(path: Path) -> Stored | None:
     """What the file starts as, whole or not."""
     if not path.is_file():
         return None
@@ -59,5 +59,5 @@ def whole_file(path: Path, *, overwrite: bool) -> Iterator[Path]:
     with TemporaryDirectory(dir=path.parent, prefix=".beamtrack-") as folder:
         scratch = Path(folder, path.name)
         yield scratch
-        require_writable(path, overwrite=overwrite)
+        require_replaceable(path, stored_kind(scratch), overwrite=overwrite)
         scratch.replace(path)

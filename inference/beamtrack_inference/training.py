@@ -72,7 +72,8 @@ def gather(
     parts, notes = [], []
     maps: dict[str, Path] = {}
     simulated = False
-    for path in paths:
+    # One that is named twice would lie on both sides of the split.
+    for path in {path.resolve(): path for path in paths}.values():
         with Recording(path) as recording:
             if like:
                 check_map(like.map, recording)

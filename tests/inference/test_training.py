@@ -54,6 +54,17 @@ def test_recordings_that_disagree_are_not_mixed(training_drive, tmp_path, change
         gather([training_drive, other])
 
 
+def test_a_recording_named_twice_is_read_once(training_drive):
+    assert len(gather([training_drive, training_drive]).segments) == 1
+
+
+def test_a_model_never_replaces_a_recording(beamtrack, training_drive, later_drive):
+    refused = beamtrack("train", training_drive, "-o", later_drive, "--overwrite", fails=True)
+    assert "is a recording" in refused.stderr
+    with pytest.raises(BeamtrackError, match="is a recording"):
+        train([training_drive], Options("knn"))[0].save(later_drive, overwrite=True)
+
+
 def test_two_routes_through_one_room_agree(training_drive, tmp_path):
     write_recording(tmp_path / "roam.beam", 600, seed=5, route="roam", start=1.8e9)
     assert len(gather([training_drive, tmp_path / "roam.beam"]).segments) == 2
