@@ -11,7 +11,7 @@ def demo(
         float, Option(min=0, help="End after serving this long.", show_default=False)
     ] = inf,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    effort: Annotated[float, Option(help="How long to train; `train` takes 1.")] = 0.05,
+    effort: Annotated[float, Option(help="How long to train; `train` takes 1.")] = 0.2,
 ) -> None:
     """Record, align, train and serve in a simulated lab. Needs no hardware."""
     from beamtrack.demo import run_demo
