@@ -5,7 +5,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ["ddnd", "tracker", "label_free", "service", "routers", "bags", "lab", "commands"]
+NAMES = [
+    "ddnd",
+    "tracker",
+    "label_free",
+    "service",
+    "routers",
+    "bags",
+    "lab",
+    "commands",
+    "training",
+]
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 for name in sys.argv[1:] or NAMES:

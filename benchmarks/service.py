@@ -31,6 +31,7 @@ ROUNDS = 3
 WRK_SECONDS = 2
 DELAY_SECONDS = 6
 HTTP = httpx.Client(timeout=60, trust_env=False, limits=httpx.Limits(keepalive_expiry=1))
+JSON = {"Content-Type": "application/json"}
 POOL = simulate(60, seed=3, rate=20).sweeps
 EMPTY_ROUTE = """
 import socket, sys, fastapi, uvicorn
@@ -187,6 +188,35 @@ def memory(model: Path, rate: int = 3, marks: tuple[int, ...] = (75, 120)) -> st
     return f"| Memory, {STATIONS} stations at {rate} Hz | {', '.join(sizes)} of sweeps |"
 
 
+def routes(model: Path) -> Iterator[str]:
+    """One request at a time, the client's own work included."""
+
+    def sweeps_body(count: int) -> dict[str, object]:
+        heard = [
+            {s: v for s, v in zip(POOL.sectors.tolist(), row, strict=True) if not np.isnan(v)}
+            for row in POOL.snr.tolist()
+        ]
+        rows = [{"time": n / 3, "router": "ap1", "snr": heard[n % len(POOL)]} for n in range(count)]
+        return {"content": json.dumps({"sweeps": rows}), "headers": JSON}
+
+    requests = {
+        "`GET .../position`": ("GET", "/v1/stations/robot0/position", {}),
+        "`GET .../trajectory`, 5 s ahead": ("GET", "/v1/stations/robot0/trajectory?future=5", {}),
+        "`GET /v1/stations`": ("GET", "/v1/stations", {}),
+        "`GET /metrics`": ("GET", "/metrics", {}),
+        "`POST /v1/locate`, 30 sweeps": ("POST", "/v1/locate", sweeps_body(30)),
+        "`POST /v1/locate`, 5,000 sweeps": ("POST", "/v1/locate", sweeps_body(5000)),
+    }
+    with service(model, "live") as (url, publisher, _):
+        fill_windows(url, publisher, STATIONS, 3)
+        for title, (method, path, body) in requests.items():
+            answers = [
+                HTTP.request(method, url + path, **body).raise_for_status() for _ in range(7)
+            ]
+            median = np.median([answer.elapsed.total_seconds() for answer in answers])
+            yield f"| {title}, with {STATIONS} stations | {1000 * median:.1f} ms |"
+
+
 def main() -> None:
     from beamtrack_inference.kinds import Options
     from beamtrack_inference.training import train
@@ -198,7 +228,7 @@ def main() -> None:
         script.write_text(EVERY_STATION)
         print("| Work | Result |\n|---|---|")
         print(throughput(model, script, rate=3), throughput(model, script, rate=10), sep="\n")
-        print(*delays(model), memory(model), sep="\n")
+        print(*delays(model), memory(model), *routes(model), sep="\n")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 CHUNK_SWEEPS = 20_000
 BLOCK_POSES = 6_000
 CHECKPOINT_SECONDS = 1.0
+DAMAGED = "the recording is cut off or damaged; copy it again"
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -105,7 +106,7 @@ class Recording:
     def close(self) -> None:
         # Without WAL the file also opens on read-only media. This fails, harmlessly, while
         # someone else has it open: the last one to close does it.
-        with suppress(sqlite3.Error):
+        with suppress(sqlite3.Error, UnicodeDecodeError):
             self._db.execute("PRAGMA busy_timeout = 0")
             if self._write:
                 self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
@@ -116,7 +117,8 @@ class Recording:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return {key: json.loads(value) for key, value in self._query("SELECT * FROM metadata")}
+        with self._decoding():
+            return {key: json.loads(value) for key, value in self._query("SELECT * FROM metadata")}
 
     @property
     def stations(self) -> list[str]:
@@ -182,7 +184,8 @@ class Recording:
 
     def events(self) -> list[Event]:
         rows = self._query("SELECT * FROM events ORDER BY time, rowid")
-        return [Event(at, kind, router, json.loads(detail)) for at, kind, router, detail in rows]
+        with self._decoding():
+            return [Event(at, kind, router, json.loads(text)) for at, kind, router, text in rows]
 
     # Writing
 
@@ -278,11 +281,19 @@ class Recording:
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             causes = {
                 "SQLITE_NOTADB": "is not a beamtrack recording",
-                "SQLITE_CORRUPT": "the recording is cut off or damaged; copy it again",
+                "SQLITE_CORRUPT": DAMAGED,
                 "SQLITE_FULL": "the disk is full; what was recorded before is kept",
             }
-            cause = causes.get(getattr(error, "sqlite_errorname", ""), str(error))
+            cause = causes.get(getattr(error, "sqlite_errorname", ""), " ".join(str(error).split()))
             raise BeamtrackError(f"{self.path}: {cause}") from error
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        """SQLite has no checksums, so damage may show only in the values."""
+        try:
+            yield
+        except (ValueError, TypeError, IndexError) as error:
+            raise BeamtrackError(f"{self.path}: {DAMAGED}") from error
 
     def _query(self, sql: str, values: tuple[object, ...] = ()) -> list[Any]:
         with self._errors():
@@ -298,7 +309,7 @@ class Recording:
             )
         # SQLite reads a page that is cut short as if it ended in zeros.
         if self.path.stat().st_size % self._query("PRAGMA page_size")[0][0]:
-            raise BeamtrackError(f"{self.path}: the recording is cut off; copy it again")
+            raise BeamtrackError(f"{self.path}: {DAMAGED}")
 
     def _stored_sectors(self) -> list[int]:
         return [row[0] for row in self._query("SELECT sector FROM sectors ORDER BY place")]
@@ -316,7 +327,7 @@ class Recording:
         times, link, _, errors, arrivals, blobs = zip(*rows, strict=True)
         sectors = self._stored_sectors()
         links = np.array(self._query("SELECT * FROM links ORDER BY id"), dtype=object)
-        try:
+        with self._decoding():
             _, router, station, direction = links[np.array(link) - 1].T
             snr = np.full((len(rows), len(sectors)), np.nan, dtype=np.float32)
             widths = np.fromiter(map(len, blobs), np.int64, len(rows)) // 4
@@ -331,8 +342,6 @@ class Recording:
                 time_error=errors,
                 arrival=arrivals,
             )
-        except (ValueError, TypeError, IndexError) as error:
-            raise BeamtrackError(f"{self.path}: the recording is damaged ({error})") from error
 
     def _read_poses(self, kind: PoseKind, station: str, start: float, end: float) -> Poses:
         blocks = self._query(
@@ -341,5 +350,6 @@ class Recording:
             (kind, station, start, end),
         )
         frame = blocks[0][0] if blocks else {"poses": "map", "odometry": "odom"}[kind]
-        rows = np.frombuffer(b"".join(block[1] for block in blocks), "<f8")
-        return Poses.from_rows(rows, frame).between(start, end)
+        with self._decoding():
+            rows = np.frombuffer(b"".join(block[1] for block in blocks), "<f8")
+            return Poses.from_rows(rows, frame).between(start, end)
