@@ -56,6 +56,8 @@ def train(
     trained.save(output, overwrite=overwrite)
     print_notes(notes)
     card = trained.card
+    if card.findings.get("interrupted"):
+        print("Training was interrupted; these are the best weights up to then.")
     if card.scores:
         print(f"Errors on the validation part{' (simulated)' if card.simulated else ''}:")
         print_table(score_table({(model, how): score for how, score in card.scores.items()}))
