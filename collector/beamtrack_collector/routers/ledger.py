@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.files import require_writable
@@ -115,9 +116,14 @@ def open_ledger(path: Path, site: Site, now: float, *, overwrite: bool) -> Itera
             _require_continuable(recording, identity, now)
     empty = False
     try:
-        with Recording(path, write=True) as recording:
+        with Recording(path, write=True) as recording, TemporaryFile(dir=path.parent) as spare:
             try:
-                yield Ledger(recording, site)
+                ledger = Ledger(recording, site)
+                ledger.require_space()
+                # Freed just before the recording closes, so that its log can be folded in even
+                # if another program has filled the disk at once.
+                os.posix_fallocate(spare.fileno(), 0, RESERVE_BYTES)
+                yield ledger
             finally:
                 empty = new and recording.span is None
     finally:
