@@ -51,6 +51,7 @@ class Connection:
 
     def __init__(self, router: Router) -> None:
         self._router = router
+        self._loops: list[paramiko.Channel] = []
         key, password = credentials(router)
         try:
             link = socket.create_connection((router.address, router.port), router.timeout)
@@ -105,6 +106,9 @@ class Connection:
         with self._within(LOGIN_SECONDS):
             channel = self._start(script)
         channel.settimeout(self._router.timeout)
+        # paramiko closes a channel that is garbage, and if its shell ends while the next channel
+        # opens, dropbear may close that one too.
+        self._loops.append(channel)
         return Loop(channel)
 
     def _start(self, command: str) -> paramiko.Channel:

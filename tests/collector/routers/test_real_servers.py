@@ -1,7 +1,9 @@
 """Against dropbear with busybox ash, and an OpenSSH cut down to the Talon's algorithms."""
 
+import gc
 import hashlib
 import socket
+import weakref
 from io import StringIO
 
 import paramiko
@@ -127,6 +129,13 @@ def test_polling_goes_on_when_the_session_keys_are_renewed(tmp_path, kind, monke
         for _ in range(30):
             poll.ask()
             assert poll.reply().output == Ring().dump()
+
+
+def test_a_loop_that_is_no_longer_used_lasts_as_long_as_its_connection(tmp_path):
+    with serving("dropbear", tmp_path) as server, connect(tmp_path, server.port) as connection:
+        channel = weakref.ref(connection.loop(scripts.PROBE)._channel)
+        gc.collect()
+        assert not channel().closed
 
 
 def test_the_scripts_run_under_busybox(tmp_path):
