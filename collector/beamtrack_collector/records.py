@@ -23,6 +23,7 @@ MAX_TIME_ERROR = 0.2
 BREAK_SECONDS = 30.0
 """A longer silence is a break, which no window spans. It is also the length of a window."""
 MAX_SECTORS = 4096
+MAX_METRES = 1e8
 UNKNOWN_DIRECTION = -1
 
 

@@ -7,8 +7,13 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from beamtrack_collector.records import Floats, Poses, Rows
+from beamtrack_collector.records import Floats, Poses, Rows, Singles
 from beamtrack_inference.observations import Observations
+
+
+def interpolate(times: Floats, nodes: Floats, rows: Floats | Singles) -> Floats:
+    """Linearly between the nodes, and held beyond them."""
+    return np.column_stack([np.interp(times, nodes, column) for column in rows.T])
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
-from beamtrack_inference.kinds import Progress
 from beamtrack_inference.model import load_model
 from beamtrack_inference.prediction import Run
 from beamtrack_inference.scores import Errors, Scores

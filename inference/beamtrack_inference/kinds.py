@@ -1,17 +1,14 @@
 """The kinds of model, the options of their training, and where the code of each lives."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Literal
 
 from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.records import Poses
 from beamtrack_inference.dataset import Dataset
 from beamtrack_inference.estimator import Estimator, Weights
-
-Progress = Callable[[float, str], None]
-"""Takes the share of the work that is done, and a few words on it."""
 
 
 @dataclass(frozen=True)

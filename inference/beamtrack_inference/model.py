@@ -104,10 +104,6 @@ class Model:
             scratch.write_bytes(save(self.arrays, {"beamtrack": json.dumps(header)}))
 
 
-def is_model_file(path: Path) -> bool:
-    return stored_kind(path) == "model"
-
-
 def load_model(path: str | Path) -> Model:
     """Read a model and make it ready to run."""
     path = Path(path)
@@ -130,7 +126,7 @@ def describe_model(path: Path) -> dict[str, Any]:
 
 def _read(path: Path) -> Model:
     require_file(path, "a model")
-    if not is_model_file(path):
+    if stored_kind(path) != "model":
         raise BeamtrackError(f"{path}: is not a beamtrack model; `beamtrack train` makes one")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise BeamtrackError(f"{path}: a model may be at most {MAX_FILE_BYTES >> 30} GiB")

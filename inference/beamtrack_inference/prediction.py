@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
-from beamtrack_inference.kinds import Progress
 from beamtrack_inference.live import Track
 from beamtrack_inference.model import Model, mode
 from beamtrack_inference.scores import Errors

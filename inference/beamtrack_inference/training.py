@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import Poses
 from beamtrack_inference.dataset import Dataset, Segment, segments, split
 from beamtrack_inference.estimator import Weights
 from beamtrack_inference.familiarity import Familiarity
-from beamtrack_inference.kinds import Options, Progress, kind_named
+from beamtrack_inference.kinds import Options, kind_named
 from beamtrack_inference.model import Card, Model, mode
 from beamtrack_inference.observations import Inputs
 from beamtrack_inference.scores import Errors

@@ -8,10 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from beamtrack_collector.alignment.inputs import Drive, Progress, drives
+from beamtrack_collector.alignment.inputs import Drive, drives
 from beamtrack_collector.alignment.labels import SweepTimes, no_overlap, store_labels
 from beamtrack_collector.alignment.offset import MAX_ERROR, TOLERANCE, Estimate, estimate_offset
 from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import Floats, PoseKind
 from beamtrack_collector.resampling import Clock, Motion

@@ -1,17 +1,16 @@
 """Which station gets which poses and odometry of a bag or a table."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from beamtrack_collector.bags.reading import is_bag, read_bag
 from beamtrack_collector.bags.sources import Source, Sources
 from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.resampling import Motion
 from beamtrack_collector.tables.importing import table_motions
-
-Progress = Callable[[float, str], object]
 
 
 @dataclass(frozen=True)

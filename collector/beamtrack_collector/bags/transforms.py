@@ -10,13 +10,12 @@ from beamtrack_collector import rotations
 from beamtrack_collector.bags.messages import POSITION, RECORDED, ROTATION, STAMP
 from beamtrack_collector.bags.samples import Samples
 from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.records import Floats, Poses
+from beamtrack_collector.records import MAX_METRES, Floats, Poses
 from beamtrack_collector.resampling import BATCH, Clock, Motion, distinct_rows, find_holes
 
 Transform = tuple[Floats, Floats]
 """(n, 3) translations and (n, 4) rotations"""
 
-MAX_METRES = 1e8
 TURN_RADIUS = 1.0
 """A localiser's turn counts as a jump by the arc that it sweeps at this many metres."""
 

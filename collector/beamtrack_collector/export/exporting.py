@@ -10,6 +10,7 @@ from beamtrack_collector.export.columns import write_csv, write_parquet, write_t
 from beamtrack_collector.export.mcap import write_mcap
 from beamtrack_collector.export.selection import Selection
 from beamtrack_collector.files import require_replaceable
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 
 Format = Literal["parquet", "csv", "tum", "mcap"]
@@ -30,7 +31,7 @@ def export(
     *,
     station: str | None = None,
     overwrite: bool = False,
-    progress: Callable[[float, str], object] = lambda share, note: None,
+    progress: Progress = lambda share, note: None,
 ) -> list[Path]:
     """Return the files made. With `overwrite`, no file of an earlier export stays among them."""
     write, patterns = FORMATS[form]

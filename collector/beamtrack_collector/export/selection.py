@@ -1,12 +1,13 @@
 """The part of a recording that is being exported."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from math import inf
 
 import numpy as np
 
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import PoseKind, Poses, Sweeps
 
@@ -14,9 +15,7 @@ KINDS: tuple[PoseKind, ...] = ("poses", "odometry")
 
 
 class Selection:
-    def __init__(
-        self, recording: Recording, station: str | None, progress: Callable[[float, str], object]
-    ) -> None:
+    def __init__(self, recording: Recording, station: str | None, progress: Progress) -> None:
         self.recording, self._station, self._progress = recording, station, progress
         whole = station is None and recording.stations
         self.stations = recording.stations if whole else [recording.station(station)]

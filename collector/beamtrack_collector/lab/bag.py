@@ -1,6 +1,5 @@
 """The ROS 2 bag that the robots of a drive would have recorded."""
 
-from collections.abc import Callable
 from math import ceil, cos, sin
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from rosbags.typesys import Stores, get_typestore
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.files import require_writable, whole_file
 from beamtrack_collector.lab.simulation import MAX_SECONDS, Drive, require_within
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.records import Floats, Poses, wrap_angle
 
 ODOMETRY_RATE = 20
@@ -39,7 +39,7 @@ def write_bag(
     scans: bool = False,
     clock_offset: float = 0.0,
     overwrite: bool = False,
-    report: Callable[[float, str], None] = lambda *_: None,
+    report: Progress = lambda *_: None,
 ) -> None:
     """Write map>odom>base_footprint>base_link, /odom and perhaps /scan to one MCAP file.
 

@@ -1,10 +1,10 @@
 """A simulated drive written straight to a recording, without routers or waiting."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Unpack
 
 from beamtrack_collector.lab.simulation import Drive, DriveOptions
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import pose_times
 
@@ -15,7 +15,7 @@ def write_recording(
     *,
     poses: bool = True,
     overwrite: bool = False,
-    report: Callable[[float, str], None] = lambda *_: None,
+    report: Progress = lambda *_: None,
     **options: Unpack[DriveOptions],
 ) -> None:
     """Write what `simulate` gives for the same options; without `poses`, the sweeps alone."""

@@ -11,8 +11,9 @@ from matplotlib.ticker import LogFormatter
 
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.files import require_replaceable, whole_file
-from beamtrack_collector.overview.summary import Progress, walk
+from beamtrack_collector.overview.summary import walk
 from beamtrack_collector.overview.text import DIRECTIONS
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import POSE_RATE, Floats, Poses
 

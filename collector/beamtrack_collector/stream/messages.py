@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.records import MAX_SECTORS, PoseKind, Poses, Sweeps
+from beamtrack_collector.records import MAX_METRES, MAX_SECTORS, PoseKind, Poses, Sweeps
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 4 << 20
@@ -18,7 +18,6 @@ MAX_ROUTERS = 1024
 MAX_TIME = 1e11
 """Seconds. A larger time is in another unit."""
 MAX_SNR = 1e3
-MAX_METRES = 1e8
 MAX_SPEED = 1e6
 
 Origin = Literal["live", "replay", "simulated"]

@@ -1,13 +1,14 @@
 """Publish a recording as the collector published it: in arrival order, one window per arrival."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 
 import numpy as np
 
 from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import (
     BREAK_SECONDS,
@@ -128,9 +129,7 @@ class Replay:
         carry = [kind for kind in wanted if wanted[kind]]
         return cls(recording, max(begin, first), min(finish, last), speed, station, carry)
 
-    def play(
-        self, publisher: Publisher, progress: Callable[[float, str], None] = lambda *_: None
-    ) -> None:
+    def play(self, publisher: Publisher, progress: Progress = lambda *_: None) -> None:
         """Play once, skipping breaks. `progress` is given the share played, and a note."""
         stations = [self.station] if self.station else self.recording.stations
         feeds = [_PoseFeed(self.recording, name, kind) for name in stations for kind in self.carry]

@@ -1,11 +1,12 @@
 """Tables to a new recording."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from beamtrack_collector.alignment.labels import SweepTimes, station_rows, store_labels
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.files import require_file
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import PoseKind
 from beamtrack_collector.resampling import Motion
@@ -23,7 +24,7 @@ def import_table(
     router: str = "router",
     map_name: str | None = None,
     overwrite: bool = False,
-    progress: Callable[[float, str], object] = lambda share, note: None,
+    progress: Progress = lambda share, note: None,
 ) -> list[str]:
     """Make a recording, and return a report of a line for each table and station."""
     tables: dict[PoseKind, Path | None] = {"poses": poses, "odometry": odometry}

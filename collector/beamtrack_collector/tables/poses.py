@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.records import POSE_RATE, Floats, Poses
+from beamtrack_collector.records import MAX_METRES, POSE_RATE, Floats, Poses
 from beamtrack_collector.resampling import find_holes
 from beamtrack_collector.rotations import yaw_of
 from beamtrack_collector.tables import units
@@ -17,7 +17,6 @@ from beamtrack_collector.tables.writing import Columns, write_table
 FRAMES = {"poses": "map", "odometry": "odom"}
 """The frame of a table that names none."""
 MAX_NAMES = 1000
-MAX_METRES = 1e8
 QUATERNION = ("qx", "qy", "qz", "qw")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from beamtrack_collector.records import Floats, Integers, Poses
-from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window
+from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window, interpolate
 from beamtrack_inference.observations import Observations
 
 CONTEXT = 2.0
@@ -46,8 +46,7 @@ class FrameRegressor:
 
     def smooth(self, sweeps: Observations, odometry: Poses, times: Floats) -> Estimates:
         xy = self.locate(frames(sweeps, np.arange(len(sweeps)), self.weights.arrays["fill"]))
-        joined = np.column_stack([np.interp(times, sweeps.time, axis) for axis in xy.T])
-        return Estimates.of_positions(times, joined)
+        return Estimates.of_positions(times, interpolate(times, sweeps.time, xy))
 
     def locate(self, snr: Floats) -> Floats:
         arrays = self.weights.arrays

@@ -7,11 +7,12 @@ import numpy as np
 from sklearn.neural_network import MLPRegressor
 from sklearn.svm import SVR
 
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.records import Floats
 from beamtrack_inference.baselines.runtime import FrameRegressor, frames
 from beamtrack_inference.dataset import Dataset, Segment
 from beamtrack_inference.estimator import Weights
-from beamtrack_inference.kinds import Options, Progress
+from beamtrack_inference.kinds import Options
 from beamtrack_inference.observations import Observations
 
 MAX_FRAMES = {"knn": 50_000, "svr": 10_000, "fcnn": 50_000}

@@ -6,9 +6,8 @@ import numpy as np
 
 from beamtrack_collector.records import BREAK_SECONDS, Floats, Poses
 from beamtrack_inference.ddnd.bins import FORECAST_TIMES, LIVE_BINS, SMOOTH_BINS, bin_windows
-from beamtrack_inference.ddnd.graph import Graph
-from beamtrack_inference.ddnd.rows import WINDOWS_AT_ONCE, interpolate
-from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window
+from beamtrack_inference.ddnd.graph import WINDOWS_AT_ONCE, Graph
+from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window, interpolate
 from beamtrack_inference.observations import Observations
 
 PHASES = 4

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import Singles
 
+WINDOWS_AT_ONCE = 64
+"""More would take memory and gain no speed."""
+
 
 class Graph:
     """Runs on one thread: the graphs are too small to share out."""

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from beamtrack_collector.records import Floats, Poses, Singles
-from beamtrack_inference.ddnd.graph import Graph
-from beamtrack_inference.ddnd.rows import WINDOWS_AT_ONCE, interpolate
+from beamtrack_inference.ddnd.graph import WINDOWS_AT_ONCE, Graph
 from beamtrack_inference.ddnd.sequences import PATH_TIMES, Layout, padded
-from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window
+from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window, interpolate
 from beamtrack_inference.observations import Observations
 
 

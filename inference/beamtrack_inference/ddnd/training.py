@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.records import Floats
 from beamtrack_inference.dataset import Dataset
 from beamtrack_inference.ddnd.default_estimator import DefaultEstimator
@@ -21,7 +22,8 @@ from beamtrack_inference.ddnd.published import RNN, PublishedDDND, published_net
 from beamtrack_inference.ddnd.recipe import Recipe
 from beamtrack_inference.ddnd.sequences import Layout
 from beamtrack_inference.estimator import Weights, Window
-from beamtrack_inference.kinds import Options, Progress
+from beamtrack_inference.kinds import Options
+from beamtrack_inference.threads import one_thread
 
 PARAMETER = "parameter."
 """Begins the name of each array that holds a torch parameter, from which training can go on."""
@@ -124,15 +126,9 @@ def _restore(network: torch.nn.Module, earlier: Weights) -> None:
 
 @contextmanager
 def _repeatable(seed: int) -> Iterator[None]:
-    """One thread sums in one order, and at these sizes a second one gains nothing."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    with one_thread(), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
 
 
 def descend(recipe: Recipe[Any], loss: torch.Tensor, rate: float) -> None:

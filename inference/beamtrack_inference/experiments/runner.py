@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from joblib import Parallel, delayed, parallel_config
 
 from beamtrack_collector.errors import BeamtrackError
-from beamtrack_inference.kinds import Progress
+from beamtrack_collector.progress import Progress
 
 Task = Callable[[Path], None]
 """Writes its results into the folder that it is given."""

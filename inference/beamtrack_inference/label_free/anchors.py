@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import Floats, Poses
+from beamtrack_inference.estimator import interpolate
 from beamtrack_inference.label_free.kernel import blocks, squared_distances
 
 Complexes = NDArray[np.complex128]
@@ -68,7 +69,7 @@ class Processes:
     def __init__(self, chart: Chart, clock: Floats, at: Floats) -> None:
         centred = chart.values - chart.values.mean(axis=0)
         self.moments = centred / np.sqrt(centred.var(axis=0).sum())
-        self.anchors = np.column_stack([np.interp(at, clock, axis) for axis in self.moments.T])
+        self.anchors = interpolate(at, clock, self.moments)
         self.metric, self.doubt = chart.metric, METRIC_DOUBT if chart.metric else 1.0
 
     def covariances(self, rows: Floats) -> tuple[Complexes, Floats]:

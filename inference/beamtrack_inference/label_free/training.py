@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.records import Floats, Singles
 from beamtrack_inference.dataset import Dataset
 from beamtrack_inference.estimator import Weights
-from beamtrack_inference.kinds import Options, Progress
+from beamtrack_inference.kinds import Options
 from beamtrack_inference.label_free.anchors import Chart, checked, refuse_stray, tie
 from beamtrack_inference.label_free.features import Features, describe
 from beamtrack_inference.label_free.kernel import Kernel, KernelMap, Matrix, blocks, pick_landmarks

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beamtrack_collector.records import Floats, Poses, wrap_angle
-from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window
+from beamtrack_inference.estimator import Estimates, Forecast, Weights, Window, interpolate
 from beamtrack_inference.observations import Observations
 from beamtrack_inference.tracker.cloud import mean_heading
 from beamtrack_inference.tracker.filter import DOUBT_LIMIT, Filter, State
@@ -57,7 +57,7 @@ class Tracker:
         steps[:, 6] = np.unwrap(steps[:, 6])
 
         def at(moments: Floats, columns: slice) -> Floats:
-            return np.column_stack([np.interp(moments, steps[:, 0], c) for c in steps.T[columns]])
+            return interpolate(moments, steps[:, 0], steps[:, columns])
 
         late, early = (np.clip(times + side, *steps[[0, -1], 0]) for side in (0.25, -0.25))
         velocity = at(late, slice(1, 3)) - at(early, slice(1, 3))

@@ -1,18 +1,18 @@
 """Train a tracker: learn both likelihoods and the motion, and keep what tracks best."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
+from beamtrack_collector.progress import Progress
 from beamtrack_collector.records import Floats
 from beamtrack_inference.dataset import Dataset, Segment
 from beamtrack_inference.estimator import Weights
-from beamtrack_inference.kinds import Options, Progress
+from beamtrack_inference.kinds import Options
+from beamtrack_inference.threads import one_thread
 from beamtrack_inference.tracker.choosing import Trial
 from beamtrack_inference.tracker.filter import Filter
 from beamtrack_inference.tracker.latency import backdated, find_latency
@@ -67,18 +67,7 @@ MAP_CHANGES = [
 ]
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The tensors are too small to share out, and the result would depend on the core count."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@_one_thread()
+@one_thread()
 def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
     lessons, effort = _Lessons(dataset, options), options.effort
     if not lessons.heading:
@@ -141,7 +130,7 @@ def _stage(progress: Progress, start: float, end: float, words: str) -> Callable
     return lambda share: progress(start + share * (end - start), words)
 
 
-@_one_thread()
+@one_thread()
 def refit(weights: Weights, dataset: Dataset, options: Options, progress: Progress) -> Weights:
     """Add the validation data to the motion library and to a map, which need every place."""
     tracker = load(weights)
