@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from beamtrack.client import Client
-    from beamtrack_collector.errors import BeamtrackError
+    from beamtrack_api.errors import BeamtrackError
     from beamtrack_collector.recording import Recording as open_recording
     from beamtrack_collector.records import Poses, Sweeps
-    from beamtrack_inference.model import load_model
-    from beamtrack_inference.service.locator import Locator
+    from beamtrack_inference.core.model import load_model
+    from beamtrack_inference.running.locator import Locator
 
 __all__ = ["BeamtrackError", "Client", "Locator", "Poses", "Sweeps", "load_model", "open_recording"]
 
 _HOMES = {
-    "BeamtrackError": ("beamtrack_collector.errors", "BeamtrackError"),
+    "BeamtrackError": ("beamtrack_api.errors", "BeamtrackError"),
     "Client": ("beamtrack.client", "Client"),
-    "Locator": ("beamtrack_inference.service.locator", "Locator"),
+    "Locator": ("beamtrack_inference.running.locator", "Locator"),
     "Poses": ("beamtrack_collector.records", "Poses"),
     "Sweeps": ("beamtrack_collector.records", "Sweeps"),
-    "load_model": ("beamtrack_inference.model", "load_model"),
+    "load_model": ("beamtrack_inference.core.model", "load_model"),
     "open_recording": ("beamtrack_collector.recording", "Recording"),
 }
 

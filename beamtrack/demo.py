@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from beamtrack.client import Client, UnknownStationError, UnreachableError
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.live import VirtualLab
 from beamtrack_collector.stream.publisher import Publisher
 

@@ -17,19 +17,19 @@ import torchode
 from torch import Tensor
 
 from beamtrack_collector.lab.offline import write_recording
-from beamtrack_inference.dataset import Dataset, split
-from beamtrack_inference.ddnd.bins import LIVE_BINS, bin_windows
-from beamtrack_inference.ddnd.graph import Graph
-from beamtrack_inference.ddnd.network import Network
-from beamtrack_inference.ddnd.ode import Adaptive, Field, Flow, Solver
-from beamtrack_inference.ddnd.paper_recipe import BATCH, Example, PaperRecipe
-from beamtrack_inference.ddnd.recipe import tensors
-from beamtrack_inference.ddnd.runtime import load
-from beamtrack_inference.ddnd.sequences import padded
-from beamtrack_inference.ddnd.training import descend, fit, network_of
-from beamtrack_inference.estimator import Weights, Window
-from beamtrack_inference.kinds import Options
-from beamtrack_inference.training import gather
+from beamtrack_inference.core.dataset import Dataset, split
+from beamtrack_inference.core.estimator import Weights, Window
+from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.models.ddnd.default.bins import LIVE_BINS, bin_windows
+from beamtrack_inference.models.ddnd.default.network import Network
+from beamtrack_inference.models.ddnd.ode import Adaptive, Field, Flow, Solver
+from beamtrack_inference.models.ddnd.onnx_graph import Graph
+from beamtrack_inference.models.ddnd.paper.recipe import BATCH, Example, PaperRecipe
+from beamtrack_inference.models.ddnd.paper.sequences import padded
+from beamtrack_inference.models.ddnd.recipe import tensors
+from beamtrack_inference.models.ddnd.runtime import load
+from beamtrack_inference.models.ddnd.training import descend, fit, network_of
+from beamtrack_inference.training.gathering import gather
 
 RTOL, ATOL = 1e-3, 1e-4
 ROUNDS = 3

@@ -9,14 +9,14 @@ import numpy as np
 
 from beamtrack_collector.lab.simulation import simulate
 from beamtrack_collector.records import Poses
-from beamtrack_inference.dataset import Dataset, segments
-from beamtrack_inference.kinds import Options
-from beamtrack_inference.label_free.features import describe
-from beamtrack_inference.label_free.kernel import Kernel, pick_landmarks
-from beamtrack_inference.label_free.prior import Motion
-from beamtrack_inference.label_free.spectral import spectral
-from beamtrack_inference.label_free.training import SWEEP_LANDMARKS, fit
-from beamtrack_inference.observations import Inputs
+from beamtrack_inference.core.dataset import Dataset, segments
+from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.core.observations import Inputs
+from beamtrack_inference.models.label_free.features import describe
+from beamtrack_inference.models.label_free.kernel import Kernel, pick_landmarks
+from beamtrack_inference.models.label_free.prior import Motion
+from beamtrack_inference.models.label_free.spectral import spectral
+from beamtrack_inference.models.label_free.training import SWEEP_LANDMARKS, fit
 
 RATE = 10
 """Sweeps a second."""

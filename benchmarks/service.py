@@ -21,10 +21,11 @@ import numpy as np
 import psutil
 from websockets.sync.client import connect
 
+from beamtrack_api.answers import Origin
 from beamtrack_collector.lab.offline import write_recording
 from beamtrack_collector.lab.simulation import simulate
 from beamtrack_collector.records import Sweeps
-from beamtrack_collector.stream import Origin, Publisher
+from beamtrack_collector.stream import Publisher
 
 STATIONS = 100
 ROUNDS = 3
@@ -218,8 +219,8 @@ def routes(model: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    from beamtrack_inference.kinds import Options
-    from beamtrack_inference.training import train
+    from beamtrack_inference.core.kinds import Options
+    from beamtrack_inference.training.fitting import train
 
     with TemporaryDirectory() as scratch:
         drive, model, script = (Path(scratch, name) for name in ("drive.beam", "model", "wrk.lua"))

@@ -10,12 +10,12 @@ import numpy as np
 from beamtrack_collector.lab.robot import Route
 from beamtrack_collector.lab.simulation import simulate
 from beamtrack_collector.records import Poses
-from beamtrack_inference.dataset import Segment, segments, split
-from beamtrack_inference.estimator import Estimator, Forecast, Window
-from beamtrack_inference.kinds import Options
-from beamtrack_inference.observations import Inputs
-from beamtrack_inference.tracker.runtime import load
-from beamtrack_inference.tracker.training import fit
+from beamtrack_inference.core.dataset import Segment, segments, split
+from beamtrack_inference.core.estimator import Estimator, Forecast, Window
+from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.core.observations import Inputs
+from beamtrack_inference.models.tracker.runtime import load
+from beamtrack_inference.models.tracker.training import fit
 
 EFFORT = 0.3
 """The least at which a model has the default size."""

@@ -7,6 +7,7 @@ COPY requirements.lock ./
 RUN grep -v '^torch' requirements.lock > serving.lock \
  && /opt/beamtrack/bin/pip install --no-cache-dir --no-deps --requirement serving.lock
 COPY pyproject.toml README.md ./
+COPY api api
 COPY beamtrack beamtrack
 COPY collector collector
 COPY inference inference

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import settings
 
 from beamtrack_collector.lab.offline import write_recording
-from beamtrack_inference.kinds import Options
-from beamtrack_inference.training import train
+from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.training.fitting import train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgpack
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.captures import import_capture
-from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.firmware.image import read_image
 from beamtrack_collector.firmware.patch import describe
 from beamtrack_collector.overview.summary import summarise
@@ -20,7 +20,7 @@ from beamtrack_collector.routers.saved_dumps import import_dumps
 from beamtrack_collector.routers.site import load_site
 from beamtrack_collector.stream.messages import decode
 from beamtrack_collector.tables.importing import import_table
-from beamtrack_inference.model import load_model
+from beamtrack_inference.core.model import load_model
 from tests.collector.firmware.images import image_bytes
 from tests.collector.test_captures import exchange, pcap, pcapng
 from tests.services import linked, receive, sweeps_until

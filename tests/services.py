@@ -11,7 +11,7 @@ from functools import cache
 import httpx
 import numpy as np
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.simulation import simulate
 from beamtrack_collector.stream import Publisher
 from beamtrack_collector.stream.subscriber import Subscriber

@@ -48,7 +48,7 @@ def test_times_are_on_the_robots_clock_however_wrong_and_also_after_it_is_set(
     served, client, monkeypatch
 ):
     clock = SimpleNamespace(time=lambda: time.time() - DAYS_96, monotonic=time.monotonic)
-    monkeypatch.setattr("beamtrack.client.clock", clock)
+    monkeypatch.setattr("beamtrack_api.client.clock", clock)
     assert client.clock_offset() == pytest.approx(DAYS_96, abs=30)
     asked = clock.time()
     assert client.position("robot1", at=asked).time == pytest.approx(asked, abs=1e-5)

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import beamtrack
-from beamtrack_inference.kinds import KINDS
-from beamtrack_inference.live import Track
-from beamtrack_inference.tracks import track
+from beamtrack_inference.core.kinds import KINDS
+from beamtrack_inference.running.rows import Track
+from beamtrack_inference.running.tracks import track
 
 RELEASES = sorted((Path(__file__).parent / "stored").iterdir())
 MODELS = [path for release in RELEASES for path in sorted(release.glob("*.model"))]

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 
 
 def doctor(

@@ -6,7 +6,10 @@ from typer import Argument, Option
 
 def evaluate(
     models: Annotated[list[Path], Argument(metavar="MODEL...", help="Trained models.")],
-    on: Annotated[Path, Option(metavar="RUN.beam", help="An aligned recording, not trained on.")],
+    on: Annotated[
+        list[Path],
+        Option(metavar="RUN.beam", help="An aligned recording, not trained on. Repeat to pool."),
+    ],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     report: Annotated[Path | None, Option(help="Also write a self-contained HTML page.")] = None,
     station: Annotated[str | None, Option(help="Only this station.")] = None,
@@ -17,8 +20,8 @@ def evaluate(
 
     from beamtrack.terminal import print_notes, print_table, progress_bar
     from beamtrack_collector.files import require_replaceable
-    from beamtrack_inference.evaluation import Evaluation
-    from beamtrack_inference.scores import score_table
+    from beamtrack_inference.scoring.evaluation import Evaluation
+    from beamtrack_inference.scoring.scores import score_table
 
     if report:
         require_replaceable(report)
@@ -28,9 +31,10 @@ def evaluate(
     if as_json:
         print(json.dumps(result.summary(), indent=2))
     else:
-        print(f"{result.title}:")
-        print_table(score_table(result.scores))
+        for part in (*result.drives, result):
+            print(f"{part.title}:")
+            print_table(score_table(part.scores))
     if report:
-        from beamtrack_inference.report import write_report
+        from beamtrack_inference.scoring.report import write_report
 
         write_report(result, report)

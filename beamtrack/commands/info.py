@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 
 
 def info(
@@ -30,7 +30,7 @@ def info(
         summary = _recording_summary(file, plot, station)
         shown = tables(summary)
     else:
-        from beamtrack_inference.model import describe_model
+        from beamtrack_inference.core.model import describe_model
 
         if plot or station:
             raise BeamtrackError(f"{file}: is a model; --plot and --station are for recordings")

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 
 SourceName = Annotated[
     str | None,

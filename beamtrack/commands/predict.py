@@ -17,8 +17,8 @@ def predict(
     from beamtrack_collector.files import require_replaceable
     from beamtrack_collector.recording import Recording
     from beamtrack_collector.tables.writing import write_table
-    from beamtrack_inference.model import load_model
-    from beamtrack_inference.prediction import Run
+    from beamtrack_inference.core.model import load_model
+    from beamtrack_inference.running.prediction import Run
 
     require_replaceable(output)
     trained = load_model(model)

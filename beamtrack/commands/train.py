@@ -27,22 +27,24 @@ def train(
         float | None, Option(min=1, max=30, help=PAPER + "seconds in a window.  [default: 8]")
     ] = None,
     supervision: Annotated[
-        Literal["dense", "regular"], Option(help=PAPER + "poses at 10 Hz, or only at sweeps.")
-    ] = "dense",
+        Literal["dense", "regular"] | None,
+        Option(help=PAPER + "poses at 10 Hz, or only at sweeps.  [default: dense]"),
+    ] = None,
     kl: Annotated[bool, Option("--kl", help=PAPER + "the loss with the KL term.")] = False,
     task: Annotated[
-        Literal["estimation", "extrapolation"], Option(help=PAPER + "this window, or the next.")
-    ] = "estimation",
+        Literal["estimation", "extrapolation"] | None,
+        Option(help=PAPER + "this window, or the next.  [default: estimation]"),
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
 ) -> None:
     """Train a model on recordings."""
     from beamtrack.terminal import print_notes, print_table, progress_bar
     from beamtrack_collector.files import require_replaceable
     from beamtrack_collector.tables.poses import read_points
-    from beamtrack_inference import training
-    from beamtrack_inference.kinds import Options
-    from beamtrack_inference.model import load_model
-    from beamtrack_inference.scores import score_table
+    from beamtrack_inference.core.kinds import Options
+    from beamtrack_inference.core.model import load_model
+    from beamtrack_inference.scoring.scores import score_table
+    from beamtrack_inference.training import fitting
 
     require_replaceable(output, "model", overwrite=overwrite)
     model = model.lower()
@@ -50,7 +52,7 @@ def train(
     options = Options(model, recipe, seed, effort, device, window, supervision, kl, task, points)
     earlier = load_model(start_from) if start_from else None
     with progress_bar(f"training {model}") as progress:
-        trained, notes = training.train(
+        trained, notes = fitting.train(
             recordings, options, progress, start_from=earlier, station=station
         )
     trained.save(output, overwrite=overwrite)

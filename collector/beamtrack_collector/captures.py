@@ -18,9 +18,9 @@ import numpy as np
 from scapy.error import Scapy_Exception
 from scapy.utils import RawPcapNgReader, RawPcapReader
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
-from beamtrack_collector.recording import Recording
+from beamtrack_collector.recording import RecordingWriter
 from beamtrack_collector.records import Event, Sweeps
 
 IEEE_802_11, RADIOTAP = 105, 127
@@ -58,7 +58,10 @@ def import_capture(path: Path, output: Path, *, overwrite: bool = False) -> list
     require_file(path, "a capture")
     counts: Counter[str] = Counter()
     links: set[bytes] = set()
-    with Recording.building(output, overwrite=overwrite) as recording, recording.transaction():
+    with (
+        RecordingWriter.building(output, overwrite=overwrite) as recording,
+        recording.transaction(),
+    ):
         for batch in _batches(_frames(path, counts)):
             links.update(sweep.link for sweep in batch)
             if len(links) > MAX_LINKS:
@@ -81,7 +84,7 @@ def import_capture(path: Path, output: Path, *, overwrite: bool = False) -> list
     ]
 
 
-def _store(recording: Recording, batch: list[_Sweep]) -> None:
+def _store(recording: RecordingWriter, batch: list[_Sweep]) -> None:
     chosen = [(row, sweep) for row, sweep in enumerate(batch) if sweep.feedback]
     sectors = sorted({s.feedback[0] for _, s in chosen}.union(*(s.sectors for s in batch)))
     snr = np.full((len(batch), len(sectors)), np.nan, dtype=np.float32)

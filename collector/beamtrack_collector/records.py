@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, Literal, Self
+from math import pi, tau
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +15,7 @@ Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Names = NDArray[np.object_]
 Rows = slice | Flags | Integers
+Angle = TypeVar("Angle", float, NDArray[Any])
 PoseKind = Literal["poses", "odometry"]
 
 POSE_RATE = 10
@@ -34,9 +36,10 @@ def pose_times(start: float, end: float) -> Floats:
     return np.asarray(np.arange(first, last + 1) / POSE_RATE, dtype=np.float64)
 
 
-def wrap_angle(angle: ArrayLike) -> Floats:
-    """The same angle in [-pi, pi)."""
-    return (np.asarray(angle, dtype=np.float64) + np.pi) % (2 * np.pi) - np.pi
+def wrap_angle(angle: Angle) -> Angle:
+    """The same angle in [-pi, pi). A plain float stays one, which is quick."""
+    wrapped: Angle = (angle + pi) % tau - pi
+    return wrapped
 
 
 def runs(time: Floats, gap: float = BREAK_SECONDS) -> list[slice]:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, pose_times, runs
 
 MAX_GAP = 1.0

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector import captures
 from beamtrack_collector.captures import import_capture
-from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.recording import Recording
 from tests.ssh_servers import require_program
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamtrack_collector import recording as module
-from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.recording import Recording
+from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.recording import Recording, RecordingWriter
+from beamtrack_collector.recording import reading as module
 from beamtrack_collector.records import Event, Poses, Sweeps, pose_times
 
 
@@ -25,7 +25,7 @@ def still(start, end, x, frame="map"):
 def test_sweeps_come_back_as_stored_while_the_codebook_grows(tmp_path_factory, codebooks):
     path = tmp_path_factory.mktemp("grows") / "run.beam"
     parts = [some_sweeps([at, at + 0.5], list(book)) for at, book in enumerate(codebooks)]
-    with Recording.building(path) as recording:
+    with RecordingWriter.building(path) as recording:
         for part in parts:
             recording.add_sweeps(part)
     with Recording(path) as recording:
@@ -36,7 +36,7 @@ def test_sweeps_come_back_as_stored_while_the_codebook_grows(tmp_path_factory, c
 
 def test_chunks_lose_no_sweep_of_equal_time(tmp_path, monkeypatch):
     monkeypatch.setattr(module, "CHUNK_SWEEPS", 3)
-    with Recording.create(tmp_path / "run.beam") as recording:
+    with RecordingWriter.create(tmp_path / "run.beam") as recording:
         for station in ("a", "b"):
             recording.add_sweeps(some_sweeps([5, 1, 1, 1, 1, 2], station=station))
         assert recording.sweeps().time.tolist() == [1] * 8 + [2, 2, 5, 5]
@@ -45,7 +45,7 @@ def test_chunks_lose_no_sweep_of_equal_time(tmp_path, monkeypatch):
 
 def test_it_can_be_read_while_written_and_is_one_file_once_closed(tmp_path):
     path = tmp_path / "run.beam"
-    with Recording.create(path) as writer, Recording(path) as reader:
+    with RecordingWriter.create(path) as writer, Recording(path) as reader:
         writer.add_sweeps(some_sweeps([1]))
         writer.add_event(Event(1.5, "loss", "ap", {"frames": 3}))
         assert len(reader.sweeps()) == 1
@@ -54,7 +54,7 @@ def test_it_can_be_read_while_written_and_is_one_file_once_closed(tmp_path):
 
 
 def test_new_poses_replace_only_their_own_time_and_station(tmp_path):
-    with Recording.create(tmp_path / "run.beam") as recording:
+    with RecordingWriter.create(tmp_path / "run.beam") as recording:
         for station in ("a", "b"):
             recording.add_sweeps(some_sweeps([0], station=station))
             recording.replace_poses(station, still(0, 1000, 1))
@@ -66,7 +66,7 @@ def test_new_poses_replace_only_their_own_time_and_station(tmp_path):
 
 
 def test_poses_of_another_frame_are_refused_and_change_nothing(tmp_path):
-    with Recording.create(tmp_path / "run.beam") as recording:
+    with RecordingWriter.create(tmp_path / "run.beam") as recording:
         recording.add_sweeps(some_sweeps([0]))
         recording.replace_poses("robot", still(0, 10, 1))
         with pytest.raises(BeamtrackError, match="mix the frames"):
@@ -78,8 +78,8 @@ def test_a_failed_build_keeps_the_old_file_and_leaves_no_other(tmp_path):
     path = tmp_path / "run.beam"
     path.write_text("old")
     with pytest.raises(BeamtrackError, match="--overwrite"):
-        Recording.create(path)
-    with pytest.raises(ZeroDivisionError), Recording.building(path, overwrite=True):
+        RecordingWriter.create(path)
+    with pytest.raises(ZeroDivisionError), RecordingWriter.building(path, overwrite=True):
         _ = 1 / 0
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
@@ -102,7 +102,7 @@ def test_a_spoilt_file_is_refused_by_name(tmp_path, later_drive, spoil, cause):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     path = tmp_path / "run.beam"
-    Recording.create(path).close()
+    RecordingWriter.create(path).close()
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA user_version = 2")
     with pytest.raises(BeamtrackError, match="upgrade"):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Poses
 from beamtrack_collector.resampling import Clock, Motion
 from beamtrack_collector.tables.poses import read_poses

@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.alignment.inputs import Drive, drives
-from beamtrack_collector.alignment.labels import SweepTimes, no_overlap, store_labels
 from beamtrack_collector.alignment.offset import MAX_ERROR, TOLERANCE, Estimate, estimate_offset
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_collector.labels import SweepTimes, no_overlap, store_labels
 from beamtrack_collector.progress import Progress
-from beamtrack_collector.recording import Recording
+from beamtrack_collector.recording import RecordingWriter
 from beamtrack_collector.records import Floats, PoseKind
 from beamtrack_collector.resampling import Clock, Motion
 from beamtrack_collector.tables.units import UNIX_SECONDS
@@ -49,7 +49,7 @@ def align(
     `offset` is the seconds by which the robot's clock is ahead. Without one, the clocks are taken
     to agree unless the data show otherwise.
     """
-    with Recording(path, write=True) as recording:
+    with RecordingWriter(path) as recording:
         former_map = recording.metadata.get("map")
         for drive in drives(recording, inputs, source, odometry, station, progress):
             progress(1, f"checking the clock of {drive.station}")
@@ -65,7 +65,11 @@ def align(
 
 
 def _settle_timing(
-    recording: Recording, drive: Drive, times: Floats, offset: Offset, clock_name: ClockName | None
+    recording: RecordingWriter,
+    drive: Drive,
+    times: Floats,
+    offset: Offset,
+    clock_name: ClockName | None,
 ) -> _Timing:
     motion = drive.poses
     given = 0.0 if offset is None or offset == "auto" else offset
@@ -122,7 +126,9 @@ def _why_not_auto(estimate: Estimate) -> str:
     )
 
 
-def _store(recording: Recording, drive: Drive, sweeps: SweepTimes, timing: _Timing) -> list[str]:
+def _store(
+    recording: RecordingWriter, drive: Drive, sweeps: SweepTimes, timing: _Timing
+) -> list[str]:
     by = {"header": "its own stamps", "record": "the bag's record times"}[timing.clock_name]
     notes = [f"{drive.poses.source}, by {by}", timing.note, *drive.notes]
     report = [f"{drive.station}: {note}" for note in notes]
@@ -136,7 +142,7 @@ def _store(recording: Recording, drive: Drive, sweeps: SweepTimes, timing: _Timi
 
 
 def _name_map(
-    recording: Recording, drive: Drive, timing: _Timing, former: str | None, name: str
+    recording: RecordingWriter, drive: Drive, timing: _Timing, former: str | None, name: str
 ) -> None:
     start, end = timing.clock.time_of(np.array(drive.poses.span))
     stored = recording.poses(drive.station)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.bags.reading import is_bag, read_bag
 from beamtrack_collector.bags.sources import Source, Sources
-from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.resampling import Motion

@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import yaml
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.bags.messages import POSE_TYPES, Topic, decode
 from beamtrack_collector.bags.samples import Samples, Spool
 from beamtrack_collector.bags.storage import Piece, Progress, Wanted, read_db3, read_mcap, read_ros1
-from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 from beamtrack_collector.records import Floats
 

@@ -3,10 +3,10 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.bags.messages import ODOMETRY, TRANSFORMS
 from beamtrack_collector.bags.reading import Bag
 from beamtrack_collector.bags.transforms import Hop, compose
-from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.resampling import Motion
 
 BASES = ("base_link", "base_footprint")

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector import rotations
 from beamtrack_collector.bags.messages import POSITION, RECORDED, ROTATION, STAMP
 from beamtrack_collector.bags.samples import Samples
-from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import MAX_METRES, Floats, Poses
 from beamtrack_collector.resampling import BATCH, Clock, Motion, distinct_rows, find_holes
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from beamtrack_collector.alignment.labels import station_rows
 from beamtrack_collector.export.selection import KINDS, Selection
+from beamtrack_collector.labels import station_rows
 from beamtrack_collector.records import Poses, Sweeps
 from beamtrack_collector.rotations import from_yaw
 from beamtrack_collector.tables.poses import FRAMES, pose_columns, pose_table

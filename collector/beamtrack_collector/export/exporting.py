@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.export.columns import write_csv, write_parquet, write_tum
 from beamtrack_collector.export.mcap import write_mcap
 from beamtrack_collector.export.selection import Selection

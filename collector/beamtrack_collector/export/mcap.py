@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from beamtrack_collector.alignment.labels import station_rows
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.alignment.pairs import links
-from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.export.selection import KINDS, Selection
+from beamtrack_collector.labels import station_rows
 from beamtrack_collector.records import Floats, PoseKind, Poses, Sweeps
 from beamtrack_collector.rotations import from_yaw
 

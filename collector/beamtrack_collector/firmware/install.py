@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.firmware import scripts
 from beamtrack_collector.firmware.image import Image, read_image, require_intact
 from beamtrack_collector.firmware.patch import Patch, patch_of

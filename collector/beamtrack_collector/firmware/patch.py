@@ -4,10 +4,10 @@ from enum import Enum
 from importlib.resources import files
 from pathlib import Path
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import whole_file
-from beamtrack_collector.firmware import STOCK_SHA256, STOCK_VERSION
 from beamtrack_collector.firmware.image import COMMENT, DATA, HEADER, Image, read_image
+from beamtrack_collector.stock_firmware import STOCK_SHA256, STOCK_VERSION
 
 STOCK_SITES = {
     0xF486: bytes.fromhex("e078e078"),

@@ -8,7 +8,7 @@ import numpy as np
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_writable, whole_file
 from beamtrack_collector.lab.simulation import MAX_SECONDS, Drive, require_within
 from beamtrack_collector.progress import Progress

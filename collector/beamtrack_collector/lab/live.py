@@ -8,7 +8,7 @@ from typing import Self, Unpack
 import numpy as np
 import paramiko
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import whole_file
 from beamtrack_collector.lab.ring import Dialect
 from beamtrack_collector.lab.router import VirtualRouter, station_ips

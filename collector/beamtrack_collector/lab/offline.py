@@ -5,7 +5,7 @@ from typing import Unpack
 
 from beamtrack_collector.lab.simulation import Drive, DriveOptions
 from beamtrack_collector.progress import Progress
-from beamtrack_collector.recording import Recording
+from beamtrack_collector.recording import RecordingWriter
 from beamtrack_collector.records import pose_times
 
 
@@ -20,7 +20,7 @@ def write_recording(
 ) -> None:
     """Write what `simulate` gives for the same options; without `poses`, the sweeps alone."""
     drive = Drive(**options)
-    with Recording.building(path, overwrite=overwrite) as recording:
+    with RecordingWriter.building(path, overwrite=overwrite) as recording:
         recording.set_metadata("origin", "simulated")
         recording.set_metadata("map", drive.room.name)
         for sweeps in drive.chunks(seconds):

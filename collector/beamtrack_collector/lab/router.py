@@ -13,11 +13,11 @@ from math import inf
 import numpy as np
 import paramiko
 
-from beamtrack_collector.firmware import STOCK_SHA256
 from beamtrack_collector.lab.ring import Defect, Dialect, Frame, Ring
 from beamtrack_collector.lab.server import Job, Server
 from beamtrack_collector.lab.simulation import Drive
 from beamtrack_collector.routers import scripts
+from beamtrack_collector.stock_firmware import STOCK_SHA256
 
 DUMP_PATH = scripts.DUMP.replace("*", "2")
 FRAME_SECONDS = 16e-6

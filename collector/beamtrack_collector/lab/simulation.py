@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack, get_args
 
 import numpy as np
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.antenna import SECTORS
 from beamtrack_collector.lab.robot import Robot, Route
 from beamtrack_collector.lab.room import Room

@@ -9,7 +9,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import LogFormatter
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_replaceable, whole_file
 from beamtrack_collector.overview.summary import walk
 from beamtrack_collector.overview.text import DIRECTIONS

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from beamtrack_collector.alignment.labels import labelled, station_rows
 from beamtrack_collector.alignment.pairs import links
+from beamtrack_collector.labels import labelled, station_rows
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import BREAK_SECONDS, POSE_RATE, Poses, Sweeps

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from beamtrack_collector.alignment.labels import describe_span
+from beamtrack_collector.labels import describe_span
 from beamtrack_collector.records import MAX_TIME_ERROR, runs
 
 Rows = list[list[str]]

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
-from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.firmware import STOCK_SHA256
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import MAX_TIME_ERROR
 from beamtrack_collector.routers import ring, scripts
 from beamtrack_collector.routers.dumps import NO_DRIVER, NOT_PATCHED, FirmwareError, GarbledError
 from beamtrack_collector.routers.poller import Clock, Traffic, read_ring
 from beamtrack_collector.routers.site import Router, Site
 from beamtrack_collector.routers.ssh import Connection, LinkError, LoginError, Loop
+from beamtrack_collector.stock_firmware import STOCK_SHA256
 
 LISTEN_SECONDS = 3.0
 LOW_RATE = 1.0

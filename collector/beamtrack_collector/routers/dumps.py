@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import UNKNOWN_DIRECTION
 
 RING_ROWS = 256

@@ -10,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_writable
-from beamtrack_collector.recording import Recording
+from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.records import Event
 from beamtrack_collector.routers import ring
 from beamtrack_collector.routers.site import Site
@@ -25,7 +25,7 @@ MAX_UNLISTED = 256
 class Ledger:
     """After a kill, the stored cursors lead on from exactly the stored sweeps and counts."""
 
-    def __init__(self, recording: Recording, site: Site) -> None:
+    def __init__(self, recording: RecordingWriter, site: Site) -> None:
         self._recording, self._stations = recording, site.stations
         stored = recording.metadata
         self.cursors = {name: ring.Cursor(*row) for name, row in stored["cursors"].items()}
@@ -107,7 +107,7 @@ def open_ledger(path: Path, site: Site, now: float, *, overwrite: bool) -> Itera
     """Start a recording, or continue one of this site. A new one that stays empty is removed."""
     identity = {"map": site.map, "origin": site.origin}
     if new := overwrite or not path.exists():
-        with Recording.building(path, overwrite=overwrite) as recording:
+        with RecordingWriter.building(path, overwrite=overwrite) as recording:
             for key, value in identity.items():
                 recording.set_metadata(key, value)
             recording.set_metadata("cursors", {})
@@ -116,7 +116,7 @@ def open_ledger(path: Path, site: Site, now: float, *, overwrite: bool) -> Itera
             _require_continuable(recording, identity, now)
     empty = False
     try:
-        with Recording(path, write=True) as recording, TemporaryFile(dir=path.parent) as spare:
+        with RecordingWriter(path) as recording, TemporaryFile(dir=path.parent) as spare:
             try:
                 ledger = Ledger(recording, site)
                 ledger.require_space()

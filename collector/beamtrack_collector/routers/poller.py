@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Event
 from beamtrack_collector.routers import ring, scripts
 from beamtrack_collector.routers.dumps import FirmwareError, GarbledError, split_dump

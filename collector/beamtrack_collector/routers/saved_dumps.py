@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.recording import CHUNK_SWEEPS, Recording
+from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.recording import RecordingWriter
+from beamtrack_collector.recording.reading import CHUNK_SWEEPS
 from beamtrack_collector.records import MAX_TIME_ERROR
 from beamtrack_collector.routers import ring
 from beamtrack_collector.routers.dumps import (
@@ -53,7 +54,10 @@ def import_dumps(
     """Record each sweep once, however many of the reads hold it."""
     summary = DumpSummary()
     waiting: list[ring.Sweep] = []
-    with Recording.building(output, overwrite=overwrite) as recording, recording.transaction():
+    with (
+        RecordingWriter.building(output, overwrite=overwrite) as recording,
+        recording.transaction(),
+    ):
 
         def store() -> None:
             sweeps = ring.as_columns([(sweep, router, sweep.source) for sweep in waiting])

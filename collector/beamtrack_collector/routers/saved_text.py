@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 from beamtrack_collector.routers.dumps import COUNTER_RANGE, HEADER, RING_ROWS, is_row, may_recur
 

@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 from beamtrack_collector.routers.scripts import TrafficTool
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 from beamtrack_collector.routers.scripts import END_MARK
 from beamtrack_collector.routers.site import Router

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.stream.keys import REMEDY, is_loopback
 
 DEFAULT_ADDRESS = "tcp://127.0.0.1:5556"

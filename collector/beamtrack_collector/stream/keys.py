@@ -10,7 +10,7 @@ import zmq
 import zmq.auth
 from zmq.utils import z85
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 
 Role = Literal["publisher", "subscriber"]

@@ -8,7 +8,8 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.answers import Origin
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import MAX_METRES, MAX_SECTORS, PoseKind, Poses, Sweeps
 
 VERSION = 1
@@ -20,7 +21,6 @@ MAX_TIME = 1e11
 MAX_SNR = 1e3
 MAX_SPEED = 1e6
 
-Origin = Literal["live", "replay", "simulated"]
 Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
 Time = Annotated[float, Field(ge=-MAX_TIME, le=MAX_TIME)]
 

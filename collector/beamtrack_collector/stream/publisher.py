@@ -14,14 +14,14 @@ import numpy as np
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.answers import Origin
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import BREAK_SECONDS, Integers, PoseKind, Poses, Sweeps
 from beamtrack_collector.stream.addresses import endpoint
 from beamtrack_collector.stream.keys import public_key, use_key_pair
 from beamtrack_collector.stream.messages import (
     MAX_MESSAGE_BYTES,
     VERSION,
-    Origin,
     RouterHealth,
     row_type,
 )

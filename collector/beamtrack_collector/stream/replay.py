@@ -7,7 +7,7 @@ from math import inf
 
 import numpy as np
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import (

@@ -13,7 +13,7 @@ from typing import Self
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.stream.addresses import endpoint
 from beamtrack_collector.stream.keys import public_key, use_key_pair
 from beamtrack_collector.stream.messages import (

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from beamtrack_collector.alignment.labels import SweepTimes, station_rows, store_labels
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
+from beamtrack_collector.labels import SweepTimes, station_rows, store_labels
 from beamtrack_collector.progress import Progress
-from beamtrack_collector.recording import Recording
+from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.records import PoseKind
 from beamtrack_collector.resampling import Motion
 from beamtrack_collector.tables.poses import FRAMES, MAX_NAMES, read_poses
@@ -32,7 +32,10 @@ def import_table(
         require_file(path, "a table")
         if output.exists() and output.samefile(path):
             raise BeamtrackError(f"{output}: is a table being imported; choose another name")
-    with Recording.building(output, overwrite=overwrite) as recording, recording.transaction():
+    with (
+        RecordingWriter.building(output, overwrite=overwrite) as recording,
+        recording.transaction(),
+    ):
         heard: dict[str, SweepTimes] = {}
         for piece, share in read_sweeps(sweeps, router, station or "robot"):
             if len({*heard, *piece.station, *piece.router}) > MAX_NAMES:

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import MAX_METRES, POSE_RATE, Floats, Poses
 from beamtrack_collector.resampling import find_holes
 from beamtrack_collector.rotations import yaw_of

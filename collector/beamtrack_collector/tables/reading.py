@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 from beamtrack_collector.records import Flags, Floats, Integers, Names
 from beamtrack_collector.tables.header import MAX_LINE, Header, find_header

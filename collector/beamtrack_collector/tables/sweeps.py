@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import MAX_SECTORS, UNKNOWN_DIRECTION, Floats, Names, Sweeps
 from beamtrack_collector.tables import units
 from beamtrack_collector.tables.reading import Block, open_table

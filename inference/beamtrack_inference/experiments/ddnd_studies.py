@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from beamtrack_inference.kinds import Options
+from beamtrack_inference.core.kinds import Options
 
 QUICK_EFFORT = {"paper": 0.08, "ddnd": 0.08, "tracker": 0.25, "svr": 0.2, "fcnn": 0.3}
 WINDOWS = (2, 5, 8)
@@ -20,7 +20,8 @@ class Entry:
     cropped: bool = False
 
     def tuned(self, seed: int, effort: float, *, quick: bool) -> Options:
-        budget = "paper" if self.options.recipe == "paper" else self.options.kind
+        published = self.options.recipe == "paper" or self.options.kind.startswith("rnn")
+        budget = "paper" if published else self.options.kind
         effort *= QUICK_EFFORT.get(budget, 1.0) if quick else 1.0
         return replace(self.options, seed=seed, effort=effort)
 
@@ -34,8 +35,8 @@ _BASELINES = [
     Entry("SVR", Options("svr")),
     Entry("Fully connected", Options("fcnn")),
     Entry("5 nearest neighbours", Options("knn")),
-    Entry("RNN-decay", replace(_paper("regular"), kind="rnn-decay")),
-    Entry("RNN-delta", replace(_paper("regular"), kind="rnn-delta")),
+    Entry("RNN-decay", Options("rnn-decay")),
+    Entry("RNN-delta", Options("rnn-delta")),
 ]
 _REGULAR = Entry("Paper DDND, regular", _paper("regular"))
 _DENSE = Entry("Paper DDND, dense", _paper())
@@ -65,7 +66,7 @@ STUDIES: dict[str, list[Entry]] = {
         )
     ],
     "extrapolation": [
-        Entry(f"trained for {options.task}, {length} s", options, "ahead")
+        Entry(f"trained for {options.task or 'estimation'}, {length} s", options, "ahead")
         for length in WINDOWS
         for options in (_paper(window=length), replace(_paper(window=length), task="extrapolation"))
     ],

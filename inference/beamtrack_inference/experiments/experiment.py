@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
+from beamtrack_inference.core.kinds import kind_named
 from beamtrack_inference.experiments.ddnd_studies import STUDIES, Entry
+from beamtrack_inference.experiments.label_free.studies import STUDIES as GENERATED
 from beamtrack_inference.experiments.results import Row, latent_figure, write_tables
 from beamtrack_inference.experiments.runner import Runner, Task
 from beamtrack_inference.experiments.trials import CORNERS, Data, Trial, read_errors
-from beamtrack_inference.kinds import kind_named
-from beamtrack_inference.label_free.studies import STUDIES as GENERATED
-from beamtrack_inference.plots import error_cdfs, tracks_over_truth
-from beamtrack_inference.scores import Errors
+from beamtrack_inference.scoring.plots import error_cdfs, tracks_over_truth
+from beamtrack_inference.scoring.scores import Errors
 
 
 @dataclass(frozen=True)

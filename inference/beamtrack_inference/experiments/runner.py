@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from joblib import Parallel, delayed, parallel_config
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.progress import Progress
 
 Task = Callable[[Path], None]

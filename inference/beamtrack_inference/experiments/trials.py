@@ -9,15 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Flags, Floats, pose_times, runs
-from beamtrack_inference.dataset import Segment
-from beamtrack_inference.kinds import Options
-from beamtrack_inference.live import Job, solve
-from beamtrack_inference.model import Model
-from beamtrack_inference.scores import Errors
-from beamtrack_inference.tracks import NO_ODOMETRY
-from beamtrack_inference.training import Material, fit, gather
+from beamtrack_inference.core.dataset import Segment
+from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.core.model import Model
+from beamtrack_inference.running.fixes import Job, solve
+from beamtrack_inference.running.tracks import NO_ODOMETRY
+from beamtrack_inference.scoring.scores import Errors
+from beamtrack_inference.training.fitting import fit
+from beamtrack_inference.training.gathering import Material, gather
 
 TEST_SHARE = 0.1
 CORNER_SHARE = 1 / 3

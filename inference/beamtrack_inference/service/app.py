@@ -10,13 +10,12 @@ from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError, UnknownStationError
 from beamtrack_inference.service.bodies import Health, Problem
 from beamtrack_inference.service.dashboard import dashboard_routes
 from beamtrack_inference.service.feed import Feed
 from beamtrack_inference.service.floor import Floor
 from beamtrack_inference.service.guard import Guard
-from beamtrack_inference.service.locator import UnknownStationError
 from beamtrack_inference.service.metrics import Metrics
 from beamtrack_inference.service.push import Hub
 from beamtrack_inference.service.routes import PROBLEMS, answer, reading_routes, writing_routes

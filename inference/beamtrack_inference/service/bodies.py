@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from beamtrack_api.answers import Estimate, Origin, Position, Status
 from beamtrack_collector.records import MAX_METRES, MAX_SECTORS, Poses
 from beamtrack_collector.stream.messages import MAX_SNR, Name, Time
-from beamtrack_inference.service.answers import Estimate, Origin, Position, Status
 
 MAX_SWEEPS = 5_000
 MAX_POSES = 10_000

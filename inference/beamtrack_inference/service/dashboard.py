@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from fastapi import APIRouter, HTTPException, Response
 
-from beamtrack_inference.model import Model
+from beamtrack_api.errors import UnknownStationError
+from beamtrack_inference.core.model import Model
+from beamtrack_inference.running.history import History
+from beamtrack_inference.running.locator import Locator
 from beamtrack_inference.service.feed import Feed
 from beamtrack_inference.service.floor import Floor
-from beamtrack_inference.service.history import History
-from beamtrack_inference.service.locator import Locator, UnknownStationError
 from beamtrack_inference.service.routes import answer
 
 PAGES = Path(__file__).with_name("pages")

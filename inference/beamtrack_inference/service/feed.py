@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from math import inf
 
+from beamtrack_api.answers import Origin
 from beamtrack_collector.records import BREAK_SECONDS
 from beamtrack_collector.stream.messages import (
     MAX_ROUTERS,
@@ -19,10 +20,9 @@ from beamtrack_collector.stream.messages import (
     WindowMessage,
 )
 from beamtrack_collector.stream.subscriber import Subscriber
-from beamtrack_inference.model import Model
-from beamtrack_inference.service.answers import Origin
+from beamtrack_inference.core.model import Model
+from beamtrack_inference.running.locator import MAX_STATIONS, Locator
 from beamtrack_inference.service.clock import StreamClock, Verdict
-from beamtrack_inference.service.locator import MAX_STATIONS, Locator
 
 log = logging.getLogger("beamtrack")
 
@@ -149,7 +149,7 @@ class Feed:
     def _in_step(self, message: Timed) -> bool:
         verdict = self.clock.follow(message)
         if verdict is Verdict.NEW_TIME:
-            self.locator.histories = {}
+            self.locator.forget_all()
         elif verdict is Verdict.OUT_OF_STEP:
             self._ignore(
                 "out_of_step",

@@ -8,7 +8,7 @@ import yaml
 from PIL import Image, ImageOps
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 
 MAX_YAML_BYTES = 1 << 16

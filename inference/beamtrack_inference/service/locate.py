@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.answers import Estimate
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import UNKNOWN_DIRECTION, Sweeps
-from beamtrack_inference.live import Job, solve
-from beamtrack_inference.model import Model
-from beamtrack_inference.service.answers import Estimate
+from beamtrack_inference.core.model import Model
+from beamtrack_inference.running.fixes import Job, solve
+from beamtrack_inference.running.locator import estimate_fields
+from beamtrack_inference.running.tracks import track
 from beamtrack_inference.service.bodies import (
     MAX_SPAN_SECONDS,
     Located,
@@ -14,8 +16,6 @@ from beamtrack_inference.service.bodies import (
     Sweep,
     as_poses,
 )
-from beamtrack_inference.service.locator import estimate_fields
-from beamtrack_inference.tracks import track
 
 
 def locate(model: Model, request: LocateRequest) -> Located:

@@ -7,8 +7,9 @@ from contextlib import suppress
 import orjson
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from beamtrack_api.errors import UnknownStationError
 from beamtrack_collector.records import POSE_RATE
-from beamtrack_inference.service.locator import Locator, UnknownStationError
+from beamtrack_inference.running.locator import Locator
 
 MAX_READERS = 256
 TRY_AGAIN_LATER = 1013

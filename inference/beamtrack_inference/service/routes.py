@@ -8,7 +8,9 @@ from fastapi import APIRouter, HTTPException, Query, Response, WebSocket
 from pydantic import Discriminator, Field, Tag
 from starlette.concurrency import run_in_threadpool
 
-from beamtrack_inference.service.answers import Origin, Position, Station
+from beamtrack_api.answers import Origin, Position, Station
+from beamtrack_inference.running.history import PAST_SECONDS
+from beamtrack_inference.running.locator import FUTURE_SECONDS, OutOfRangeError
 from beamtrack_inference.service.bodies import (
     MAX_POSES,
     Located,
@@ -20,9 +22,7 @@ from beamtrack_inference.service.bodies import (
     as_poses,
 )
 from beamtrack_inference.service.feed import Feed
-from beamtrack_inference.service.history import PAST_SECONDS
 from beamtrack_inference.service.locate import locate
-from beamtrack_inference.service.locator import FUTURE_SECONDS, OutOfRangeError
 from beamtrack_inference.service.push import Hub
 
 STATION = "/stations/{id:path}"

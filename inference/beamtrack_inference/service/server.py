@@ -11,10 +11,10 @@ from pathlib import Path
 
 import uvicorn
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.answers import Origin
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.stream.keys import REMEDY, is_loopback, read_token
 from beamtrack_collector.stream.subscriber import Subscriber
-from beamtrack_inference.service.answers import Origin
 from beamtrack_inference.service.app import create_app
 from beamtrack_inference.service.feed import Feed
 from beamtrack_inference.service.floor import read_floor

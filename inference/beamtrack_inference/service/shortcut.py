@@ -5,7 +5,8 @@ import re
 import orjson
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from beamtrack_inference.service.locator import Locator, UnknownStationError
+from beamtrack_api.errors import UnknownStationError
+from beamtrack_inference.running.locator import Locator
 
 POSITION_NOW = re.compile(r"/v1/stations/(.*)/position")
 JSON = (b"content-type", b"application/json")

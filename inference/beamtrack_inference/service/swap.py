@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from beamtrack_collector.errors import BeamtrackError
-from beamtrack_inference.live import Job, solve
-from beamtrack_inference.model import Model, load_model
-from beamtrack_inference.observations import Observations
+from beamtrack_api.errors import BeamtrackError
+from beamtrack_inference.core.model import Model, load_model
+from beamtrack_inference.core.observations import Observations
+from beamtrack_inference.running.fixes import Job, solve
+from beamtrack_inference.running.tracks import NO_ODOMETRY
 from beamtrack_inference.service.feed import Feed
-from beamtrack_inference.tracks import NO_ODOMETRY
 
 log = logging.getLogger("beamtrack")
 

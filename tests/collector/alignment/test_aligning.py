@@ -3,12 +3,12 @@ import shutil
 import numpy as np
 import pytest
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.alignment.aligning import align
-from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.lab.bag import write_bag
 from beamtrack_collector.lab.offline import write_recording
 from beamtrack_collector.lab.simulation import Drive
-from beamtrack_collector.recording import Recording
+from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.records import Sweeps
 from beamtrack_collector.tables.poses import write_poses
 from tests.bags import START, BagMaker
@@ -38,7 +38,7 @@ def plain(tmp_path):
 
     def path_of(*stations, time_error=0.0):
         time = START + np.arange(0.25, 20, 0.5)
-        with Recording.building(tmp_path / "plain.beam") as recording:
+        with RecordingWriter.building(tmp_path / "plain.beam") as recording:
             for station in stations:
                 names = {"router": "ap", "station": station, "time_error": time_error}
                 recording.add_sweeps(Sweeps.build(time, [0], np.ones(40), **names))

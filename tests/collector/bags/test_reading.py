@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rosbags.rosbag2 import CompressionMode
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.bags.reading import read_bag
 from beamtrack_collector.bags.sources import Sources
-from beamtrack_collector.errors import BeamtrackError
 from tests.bags import FORMS, START, BagMaker
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.bags.reading import read_bag
 from beamtrack_collector.bags.sources import Sources
-from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import wrap_angle
 from beamtrack_collector.rotations import yaw_of
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.bags.reading import read_bag
 from beamtrack_collector.bags.sources import Sources
-from beamtrack_collector.errors import BeamtrackError
 from beamtrack_collector.records import wrap_angle
 from tests.bags import START, BagMaker, turn
 

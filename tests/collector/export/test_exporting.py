@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from rosbags.highlevel import AnyReader
 
-from beamtrack_collector import recording as recording_module
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.export.exporting import export
 from beamtrack_collector.lab.offline import write_recording
-from beamtrack_collector.recording import Recording
+from beamtrack_collector.recording import Recording, RecordingWriter
+from beamtrack_collector.recording import reading as recording_module
 from beamtrack_collector.records import Poses, Sweeps, pose_times
 from beamtrack_collector.rotations import yaw_of
 from beamtrack_collector.tables.importing import import_table
@@ -22,7 +22,7 @@ STATIONS = ("02:00:00:00:00:01", "=../up")
 def run(tmp_path, monkeypatch):
     monkeypatch.setattr(recording_module, "CHUNK_SWEEPS", 30)
     random, grid = np.random.default_rng(0), pose_times(START, START + 20)
-    with Recording.building(tmp_path / "run.beam") as recording:
+    with RecordingWriter.building(tmp_path / "run.beam") as recording:
         for number, station in enumerate(STATIONS):
             time, snr = (
                 START + np.arange(40) / 2 + random.random(40) / 5,

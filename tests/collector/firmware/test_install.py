@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.firmware import install as installing
 from beamtrack_collector.firmware import scripts
 from beamtrack_collector.firmware.image import Image

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.firmware import patch
 from beamtrack_collector.firmware.image import MAX_IMAGE_BYTES, Image, read_image
 from beamtrack_collector.firmware.patch import Patch, apply_patch, describe, patch_file, patch_of

@@ -8,7 +8,7 @@ import numpy as np
 import paramiko
 import pytest
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.live import VirtualLab
 from beamtrack_collector.lab.simulation import simulate
 from beamtrack_collector.recording import Recording

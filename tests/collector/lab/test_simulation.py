@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab import room
 from beamtrack_collector.lab.antenna import transmit_patterns
 from beamtrack_collector.lab.offline import write_recording

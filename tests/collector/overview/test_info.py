@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pytest
 
-from beamtrack_collector import recording as recording_module
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.overview.plot import plot
 from beamtrack_collector.overview.summary import summarise
 from beamtrack_collector.overview.text import tables
-from beamtrack_collector.recording import Recording
+from beamtrack_collector.recording import Recording, RecordingWriter
+from beamtrack_collector.recording import reading as recording_module
 from beamtrack_collector.records import Event, Poses, Sweeps, pose_times
 
 NAME = r"$\robot$"
@@ -18,7 +18,7 @@ NAME = r"$\robot$"
 def run(tmp_path):
     time, grid = np.append(np.arange(20), 100 + np.arange(20)) / 2, pose_times(0, 4.9)
     snr = np.tile([1.0, 3.0, np.nan], (40, 1))
-    with Recording.building(tmp_path / "run.beam") as recording:
+    with RecordingWriter.building(tmp_path / "run.beam") as recording:
         errors = [1] + [0] * 39
         recording.add_sweeps(
             Sweeps.build(time, [0, 1, 63], snr, router="ap", station=NAME, time_error=errors)
@@ -57,14 +57,14 @@ def test_the_command_prints_json_and_draws_names_as_text(beamtrack, run, tmp_pat
 
 
 def test_a_recording_without_sweeps_is_described_but_not_drawn(tmp_path):
-    with Recording.create(tmp_path / "run.beam") as recording:
+    with RecordingWriter.create(tmp_path / "run.beam") as recording:
         assert ["sweeps", "0, of which 0 have a pose"] in tables(summarise(recording))[0]
         with pytest.raises(BeamtrackError, match="holds no sweeps"):
             plot(recording, tmp_path / "run.png")
 
 
 def test_one_sweep_without_a_pose_is_drawn(tmp_path):
-    with Recording.create(tmp_path / "run.beam") as recording:
+    with RecordingWriter.create(tmp_path / "run.beam") as recording:
         recording.add_sweeps(Sweeps.build([5.0], [0], [1.0], router="ap", station="a"))
         plot(recording, tmp_path / "run.png")
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")

@@ -6,8 +6,8 @@ from math import inf
 import pytest
 import zmq
 
-from beamtrack_collector.errors import BeamtrackError
-from beamtrack_collector.recording import Recording
+from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.records import Event
 from beamtrack_collector.routers.collector import collect
 from beamtrack_collector.routers.display import Display
@@ -118,7 +118,7 @@ def test_a_recording_is_never_shared_mixed_or_replaced(site, output, monkeypatch
         patch.setattr(time, "time", lambda: T0 - 1e8)
         refused(site, "ahead of this machine's clock")
     assert output.read_bytes() == before
-    Recording.create(output, overwrite=True).close()
+    RecordingWriter.create(output, overwrite=True).close()
     refused(site, "not from collect")
 
 

@@ -9,7 +9,7 @@ from io import StringIO
 import paramiko
 import pytest
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.ring import Ring
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.routers import scripts

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.ring import Ring
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.routers.saved_dumps import UNKNOWN_AGE, import_dumps

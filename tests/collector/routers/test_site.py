@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.routers.site import load_site
 
 ROUTER = 'map = "m"\n[routers.ap1]\naddress = "talon.example"\n'

@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.stream import Publisher
 from beamtrack_collector.stream.keys import make_keys, read_token
 from beamtrack_collector.stream.subscriber import Subscriber

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamtrack_collector import recording as recording_module
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.offline import write_recording
-from beamtrack_collector.recording import Recording
+from beamtrack_collector.recording import Recording, RecordingWriter
+from beamtrack_collector.recording import reading as recording_module
 from beamtrack_collector.records import Poses, Sweeps
 from beamtrack_collector.stream import Publisher
 from beamtrack_collector.stream.replay import Replay, by_arrival
@@ -109,7 +109,7 @@ def test_poses_and_odometry_are_sent_once_each_and_never_early(later_drive, monk
 
 def test_time_moves_on_between_sweeps_and_a_break_is_skipped(tmp_path):
     times = [100.0, 129.0, 1e6]
-    with Recording.building(tmp_path / "run.beam") as recording:
+    with RecordingWriter.building(tmp_path / "run.beam") as recording:
         recording.add_sweeps(Sweeps.build(times, [0], times, router="ap", station="a"))
         recording.replace_poses("a", Poses.from_rows([[110, 1, 2, 0]]))
     listener = played(tmp_path / "run.beam", speed=30)
@@ -147,7 +147,7 @@ def test_a_replay_of_nothing_is_refused(later_drive, options, cause):
 
 
 def test_one_station_can_be_replayed_alone(tmp_path):
-    with Recording.building(tmp_path / "run.beam") as recording:
+    with RecordingWriter.building(tmp_path / "run.beam") as recording:
         for name in "ab":
             recording.add_sweeps(sweeps_until(1e9, station=name))
     assert set(Sweeps.concatenate(played(tmp_path / "run.beam", station="b").sweeps).station) == {

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import zmq
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Sweeps
 from beamtrack_collector.stream import Publisher, RouterHealth
 from beamtrack_collector.stream.addresses import endpoint

@@ -1,6 +1,6 @@
 import pytest
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.tables.importing import import_table
 

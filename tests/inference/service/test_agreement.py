@@ -13,10 +13,10 @@ from beamtrack_collector.recording import Recording
 from beamtrack_collector.stream import Publisher
 from beamtrack_collector.stream.replay import Replay
 from beamtrack_collector.tables.importing import import_table
-from beamtrack_inference.kinds import Options
-from beamtrack_inference.model import load_model
-from beamtrack_inference.prediction import Run
-from beamtrack_inference.training import train
+from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.core.model import load_model
+from beamtrack_inference.running.prediction import Run
+from beamtrack_inference.training.fitting import train
 from tests.services import ANY_PORT, PATIENCE, process, wait_for
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from beamtrack_collector.errors import BeamtrackError
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.stream import RouterHealth
 from beamtrack_collector.stream.keys import make_keys, read_token

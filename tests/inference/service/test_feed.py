@@ -13,7 +13,7 @@ from beamtrack_collector.records import Poses
 from beamtrack_collector.stream import Publisher, RouterHealth
 from beamtrack_collector.stream.messages import MalformedMessageError, decode
 from beamtrack_collector.stream.subscriber import Subscriber
-from beamtrack_inference.model import load_model
+from beamtrack_inference.core.model import load_model
 from beamtrack_inference.service.clock import StreamClock
 from beamtrack_inference.service.feed import Feed
 from tests.services import ANY_PORT, PATIENCE, linked, receive, sweeps_until, wait_for

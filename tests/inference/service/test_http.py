@@ -12,11 +12,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
-from beamtrack_inference.model import load_model
+from beamtrack_inference.core.model import load_model
+from beamtrack_inference.running.tracks import track
 from beamtrack_inference.service import push
 from beamtrack_inference.service.bodies import MAX_SWEEPS
 from beamtrack_inference.service.guard import MAX_BODY_BYTES
-from beamtrack_inference.tracks import track
 from tests.services import PATIENCE, serving, sweeps_until, wait_for
 
 ROBOT = "/v1/stations/robot1"

@@ -1,0 +1,1 @@
+"""What the service and a robot share: the errors, the answers and the HTTP client. No numpy."""

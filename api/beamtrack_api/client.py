@@ -1,0 +1,203 @@
+"""Ask a position service from a robot. Light to import: no numpy."""
+
+import json
+import time as clock
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any, NamedTuple, Self
+from urllib.parse import quote, urlencode
+
+import httpx
+
+from beamtrack_api.answers import Origin, Position, Station
+from beamtrack_api.errors import (
+    BeamtrackError,
+    UnknownStationError,
+    UnreachableError,
+    WrongOriginError,
+)
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+SAME_CLOCK_SECONDS = 0.02
+"""An offset below this, plus the uncertainty of its measurement, is taken to be none."""
+MEASURED_FOR_SECONDS = 10.0
+STALE_SECONDS = 1.0
+"""A pushed position that waited longer than this on its way is skipped."""
+
+
+class _ClockMeasurement(NamedTuple):
+    """One reading of the service's clock, and this machine's two clocks then."""
+
+    uncertainty: float
+    offset: float
+    wall: float
+    steady: float
+
+
+class Client:
+    """A connection to `beamtrack serve`. Threads may share it.
+
+    Only `live` positions are accepted unless `origin` names another, so a replay cannot steer a
+    robot. Times given and returned are on this machine's clock, however far off it is; in a
+    replay they are the recording's.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        token: str | None = None,
+        origin: Origin = "live",
+        timeout: float = 2.0,
+    ) -> None:
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        self.origin, self._timeout = origin, timeout
+        self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+        # A proxy named in the environment is for the internet, and must not see positions.
+        self._http = httpx.Client(headers=self._headers, timeout=timeout, trust_env=False)
+        self._measurements: list[_ClockMeasurement] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def stations(self) -> list[Station]:
+        answers = self._request("GET", "/v1/stations")
+        return [Station(**self._accept(Station, answer)) for answer in answers]
+
+    def position(self, station: str, at: float | None = None) -> Position:
+        """Where the station is now, or at a time shortly before or after."""
+        offset = self.clock_offset()
+        query = {} if at is None else {"at": float(at + offset)}
+        return self._position(
+            self._request("GET", _path(station, "position"), params=query), offset
+        )
+
+    def trajectory(self, station: str, past: float = 10.0, future: float = 0.0) -> list[Position]:
+        """A position every 0.1 s, from `past` seconds ago to `future` seconds ahead."""
+        offset, query = self.clock_offset(), {"past": past, "future": future}
+        answer = self._request("GET", _path(station, "trajectory"), params=query)
+        return [self._position(position, offset) for position in answer["positions"]]
+
+    def subscribe(self, *stations: str) -> Iterator[Position]:
+        """Positions of these stations, or of all: at each sweep, and every 0.1 s in between.
+
+        A slow loop gets each station's newest position, never a backlog. If the service goes
+        away this raises `UnreachableError`, so that the robot can stop and subscribe again.
+        """
+        from websockets.exceptions import WebSocketException
+        from websockets.sync.client import connect
+
+        self.stations()  # a wrong token or origin is best explained over HTTP
+        query = urlencode({"station": stations}, doseq=True, quote_via=quote)
+        url = f"ws{self.url.removeprefix('http')}/v1/stream?{query}"
+        try:
+            with connect(
+                url,
+                additional_headers=self._headers,
+                open_timeout=self._timeout,
+                close_timeout=0.1,
+                ping_interval=self._timeout,
+                ping_timeout=self._timeout,
+                max_queue=None,
+                compression=None,
+                proxy=None,
+            ) as socket:
+                newest: dict[str, Any] = {}
+                while True:
+                    with suppress(TimeoutError):
+                        while True:
+                            answer = json.loads(socket.recv(0 if newest else None))
+                            newest[answer["station"]] = answer
+                    position = self._position(newest.pop(next(iter(newest))), self.clock_offset())
+                    if self.origin == "replay" or abs(clock.time() - position.time) < STALE_SECONDS:
+                        yield position
+                    else:  # or else the service's clock has moved, which this finds out
+                        self._request("GET", "/healthz")
+        except (OSError, WebSocketException) as error:
+            raise UnreachableError(f"{self.url}: the stream of positions ended: {error}") from error
+
+    def send_odometry(
+        self, station: str, x: float, y: float, yaw: float, time: float | None = None
+    ) -> None:
+        """Give the wheel odometry's pose, in its own frame, as of `time` or of now."""
+        if time is None and self.origin == "replay":
+            raise BeamtrackError("odometry for a replay needs the recording's `time`")
+        stamp = (clock.time() if time is None else time) + self.clock_offset()
+        pose = {"time": float(stamp), "x": float(x), "y": float(y), "yaw": float(yaw)}
+        self._request("POST", _path(station, "odometry"), json=pose, params={"origin": self.origin})
+
+    def reset(self, station: str) -> None:
+        """Make the service forget a station, as after the robot was carried elsewhere."""
+        self._request("POST", _path(station, "reset"), params={"origin": self.origin})
+
+    def clock_offset(self) -> float:
+        """The service's clock minus this machine's, measured again every few seconds."""
+        if self.origin == "replay":
+            return 0.0
+        if not self._valid_measurements():
+            for _ in range(3):
+                self._request("GET", "/healthz")
+        best = min(self._measurements)
+        return best.offset if abs(best.offset) > best.uncertainty + SAME_CLOCK_SECONDS else 0.0
+
+    def _valid_measurements(self) -> list[_ClockMeasurement]:
+        """Those that are recent, and from after this machine's clock was last set."""
+        wall, steady = clock.time(), clock.monotonic()
+        return [
+            old
+            for old in self._measurements
+            if steady - old.steady < MEASURED_FOR_SECONDS
+            and abs((wall - old.wall) - (steady - old.steady)) < SAME_CLOCK_SECONDS
+        ]
+
+    def _request(self, method: str, path: str, **options: Any) -> Any:
+        sent = clock.time()
+        try:
+            response = self._http.request(method, self.url + path, **options)
+            uncertainty = (clock.time() - sent) / 2
+            answer = response.json()
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise UnreachableError(f"{self.url}: {error}; is `beamtrack serve` running?") from error
+        except json.JSONDecodeError as error:
+            raise UnreachableError(f"{self.url}: did not answer as a beamtrack service") from error
+        if response.is_error:
+            kinds = {404: UnknownStationError, 409: WrongOriginError}
+            raise kinds.get(response.status_code, BeamtrackError)(f"{self.url}: {answer['detail']}")
+        if "server_time" in answer:
+            self._measure_clock(uncertainty, answer["server_time"] - sent - uncertainty)
+        return answer
+
+    def _measure_clock(self, uncertainty: float, offset: float) -> None:
+        """The quickest exchange bounds the offset best, unless the service's clock has moved."""
+        agreeing = [
+            old
+            for old in self._valid_measurements()
+            if abs(offset - old.offset) <= uncertainty + old.uncertainty + SAME_CLOCK_SECONDS
+        ]
+        # Replaced in one step, so that threads may share a client.
+        self._measurements = [
+            *agreeing[-7:],
+            _ClockMeasurement(uncertainty, offset, clock.time(), clock.monotonic()),
+        ]
+
+    def _accept(self, kind: type[Position | Station], answer: dict[str, Any]) -> dict[str, Any]:
+        if answer["origin"] != self.origin:
+            raise WrongOriginError(
+                f"{self.url}: serves {answer['origin']} positions and this client takes "
+                f"{self.origin}; pass origin={answer['origin']!r} if no real robot steers by them"
+            )
+        return {field.name: answer[field.name] for field in fields(kind)}
+
+    def _position(self, answer: dict[str, Any], offset: float) -> Position:
+        return Position(**self._accept(Position, answer) | {"time": answer["time"] - offset})
+
+
+def _path(station: str, route: str) -> str:
+    return f"/v1/stations/{quote(station, safe='')}/{route}"

@@ -1,0 +1,103 @@
+"""Stores a robot's motion with a station's sweeps, and counts the sweeps that it labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.recording import RecordingWriter
+from beamtrack_collector.records import MAX_TIME_ERROR, Flags, Floats, PoseKind, Poses, Sweeps
+from beamtrack_collector.resampling import Motion, Trajectory
+
+SLACK = 1e-5
+
+
+@dataclass
+class SweepTimes:
+    """When a station's sweeps were heard."""
+
+    station: str
+    count: int = 0
+    pieces: list[Floats] = field(default_factory=list)
+
+    def add(self, time: Floats, well_dated: Flags) -> None:
+        self.count += len(time)
+        self.pieces.append(time[well_dated])
+
+    def well_dated(self, recording: RecordingWriter) -> Floats:
+        """In time order; there is at least one."""
+        times = np.sort(np.concatenate(self.pieces))
+        if not len(times):
+            raise BeamtrackError(
+                f"{recording.path}: no sweep of {self.station} is dated within {MAX_TIME_ERROR} s, "
+                "so none can be given a pose; record with `beamtrack collect`"
+            )
+        return times
+
+
+def station_rows(sweeps: Sweeps) -> dict[str, Flags]:
+    return {name: sweeps.station == name for name in dict.fromkeys(sweeps.station.tolist())}
+
+
+def labelled(poses: Poses, times: Floats) -> Flags:
+    return np.isfinite(poses.at(times).xy[:, 0])
+
+
+def store_labels(
+    recording: RecordingWriter,
+    sweeps: SweepTimes,
+    kind: PoseKind,
+    motion: Motion,
+    trajectory: Trajectory,
+    timing: Mapping[str, Any],
+) -> str:
+    """Replace the station's poses or odometry over the trajectory's span, and say how it went."""
+    times = sweeps.well_dated(recording)
+    count = int(labelled(trajectory.poses, times).sum())
+    if not count:
+        raise no_overlap(motion, trajectory.span, sweeps.station, times)
+    identity = {"station": sweeps.station, "kind": kind, "stamps": list(motion.span)}
+    with recording.transaction():
+        history = recording.metadata.get("alignments", [])
+        spans = [trajectory.span, *_outdated_spans(history, identity)]
+        for start, end in spans[::-1]:
+            poses = trajectory.poses if (start, end) == trajectory.span else trajectory.poses[:0]
+            recording.replace_poses(sweeps.station, poses, kind, (start - SLACK, end + SLACK))
+        entry = {**identity, "source": motion.source, "span": trajectory.span, **timing}
+        kept = [old for old in history if not identity.items() <= old.items()]
+        recording.set_metadata("alignments", [*kept, entry])
+    return (
+        f"{sweeps.station}: {count:,} of {sweeps.count:,} sweeps ({count / sweeps.count:.1%}) "
+        f"got {'a pose' if kind == 'poses' else kind}, from {trajectory}"
+    )
+
+
+def no_overlap(
+    motion: Motion, span: tuple[float, float], station: str, times: Floats
+) -> BeamtrackError:
+    return BeamtrackError(
+        f"{motion.source}: runs {describe_span(*span)} and labels none of the sweeps of {station}, "
+        f"which run {describe_span(times[0], times[-1])}; if both are of the same drive, "
+        "the clocks differ: run `beamtrack align` with --offset auto"
+    )
+
+
+def describe_span(start: float, end: float) -> str:
+    first, last = np.datetime_as_string(np.array([start, end]).astype("datetime64[s]"))
+    return f"from {start:.1f} to {end:.1f} ({first}Z to {last}Z)"
+
+
+def _outdated_spans(history: list[Any], identity: dict[str, Any]) -> list[tuple[float, float]]:
+    """Where the same samples were stored at another offset, less what later sources replaced."""
+    spans: list[tuple[float, float]] = []
+    for old in history:
+        start, end = old["span"]
+        if identity.items() <= old.items():
+            spans = [(start, end)]
+        elif (old["station"], old["kind"]) == (identity["station"], identity["kind"]):
+            sides = [(a, min(b, start - 2 * SLACK)) for a, b in spans]
+            sides += [(max(a, end + 2 * SLACK), b) for a, b in spans]
+            spans = [(a, b) for a, b in sides if a < b]
+    return spans

@@ -1,0 +1,1 @@
+"""What every model shares: its input, its interface, its file, and the list of kinds."""

@@ -1,0 +1,1 @@
+"""beamtrack's own DDND, which `train` makes unless told otherwise."""

@@ -1,0 +1,169 @@
+"""The training loop of every DDND and RNN: seeded, and safe to interrupt."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from math import inf, isfinite
+from typing import Any
+
+import numpy as np
+import torch
+
+from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.progress import Progress
+from beamtrack_collector.records import Floats
+from beamtrack_inference.core.dataset import Dataset
+from beamtrack_inference.core.estimator import Weights, Window
+from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.core.threads import one_thread
+from beamtrack_inference.models.ddnd.default.estimator import DefaultEstimator
+from beamtrack_inference.models.ddnd.default.network import Network, Scales
+from beamtrack_inference.models.ddnd.default.recipe import DefaultRecipe
+from beamtrack_inference.models.ddnd.paper.networks import RNN, PublishedDDND, published_network
+from beamtrack_inference.models.ddnd.paper.recipe import PaperRecipe
+from beamtrack_inference.models.ddnd.paper.sequences import Layout
+from beamtrack_inference.models.ddnd.recipe import Recipe
+
+PARAMETER = "parameter."
+"""Begins the name of each array that holds a torch parameter, from which training can go on."""
+VALIDATIONS = 40
+REFIT_BELOW_SWEEPS = 6_000
+REFIT_EFFORT = 0.06
+
+
+def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
+    """Train, and give the weights that did best on validation, also after a Ctrl-C."""
+    _check_device(options.device)
+    default = (options.kind, options.recipe) == ("ddnd", "default")
+    if options.start_from and not (default and options.start_from.settings["design"] == "default"):
+        raise BeamtrackError(
+            "only the default recipe continues from a model, and from one of its own"
+        )
+    with _repeatable(options.seed):
+        recipe: Recipe[Any] = (DefaultRecipe if default else PaperRecipe)(dataset, options)
+        if options.start_from:
+            _restore(recipe.network, options.start_from)
+        findings = _optimise(recipe, progress)
+        network = recipe.network.cpu().requires_grad_(False)
+        exported = recipe.export()
+    parameters = {PARAMETER + name: value.numpy() for name, value in network.state_dict().items()}
+    return Weights(exported.arrays | parameters, exported.settings, findings)
+
+
+def refit(weights: Weights, dataset: Dataset, options: Options, progress: Progress) -> Weights:
+    """A short recording may pass some places only in its validation blocks: learn those too."""
+    sweeps = sum(len(segment.sweeps) for segment in dataset.whole)
+    if (
+        weights.settings["design"] != "default"
+        or weights.findings["interrupted"]
+        or options.effort < 1
+        or not dataset.validation
+        or sweeps > REFIT_BELOW_SWEEPS
+    ):
+        return weights
+    everything = replace(dataset, train=dataset.whole, validation=[])
+    briefly = replace(options, start_from=weights, effort=REFIT_EFFORT)
+    refitted = fit(everything, briefly, progress)
+    if refitted.findings["interrupted"]:
+        return weights
+    # The calibration was found before, and a closer fit shrinks the stated errors more than the
+    # true ones. So the ellipses get back the size that they had on the validation part.
+    widening = np.exp(_log_sizes(weights, dataset) - _log_sizes(refitted, dataset))
+    return Weights(
+        refitted.arrays,
+        refitted.settings | {"widening": np.maximum(widening, 1).tolist()},
+        weights.findings | {"refit_steps": refitted.findings["steps"]},
+    )
+
+
+def _log_sizes(weights: Weights, dataset: Dataset) -> Floats:
+    """The mean logarithm of the ellipses' areas at the validation sweeps, live and smooth."""
+    estimator = DefaultEstimator(weights)
+    live, smooth = [], []
+    for segment in dataset.validation:
+        sweeps, odometry = segment.sweeps, segment.odometry
+        windows = [Window(sweeps.between(t - estimator.context, t), odometry) for t in sweeps.time]
+        live += [forecast.estimates.covariance[0] for forecast in estimator.forecast(windows)]
+        smooth += list(estimator.smooth(sweeps, odometry, sweeps.time).covariance)
+    sizes: Floats = np.linalg.slogdet([live, smooth]).logabsdet.mean(axis=1) / 2
+    return sizes
+
+
+def network_of(weights: Weights) -> Network | PublishedDDND | RNN:
+    """The torch module from which a model's graphs were exported."""
+    network: Network | PublishedDDND | RNN
+    if weights.settings["design"] == "default":
+        network = Network(Scales(**weights.settings["scales"]))
+    else:
+        network = published_network(Layout(**weights.settings["layout"]))
+    _restore(network, weights)
+    return network
+
+
+def _check_device(name: str) -> None:
+    try:
+        torch.zeros(1, device=name).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise BeamtrackError(
+            f"cannot train on the device {name!r}: this torch has no such device; use --device cpu"
+        ) from error
+
+
+def _restore(network: torch.nn.Module, earlier: Weights) -> None:
+    state = {
+        name.removeprefix(PARAMETER): torch.tensor(array)
+        for name, array in earlier.arrays.items()
+        if name.startswith(PARAMETER)
+    }
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        raise BeamtrackError(
+            "the model to continue from has other layers than this beamtrack; train a new one"
+        ) from error
+
+
+@contextmanager
+def _repeatable(seed: int) -> Iterator[None]:
+    with one_thread(), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
+def descend(recipe: Recipe[Any], loss: torch.Tensor, rate: float) -> None:
+    """One step of the optimiser, unless the gradient is not finite."""
+    recipe.optimizer.param_groups[0]["lr"] = rate
+    recipe.optimizer.zero_grad()
+    torch.autograd.backward(loss)
+    if torch.nn.utils.clip_grad_norm_(recipe.network.parameters(), 1.0, foreach=True).isfinite():
+        recipe.optimizer.step()
+
+
+def _optimise(recipe: Recipe[Any], progress: Progress) -> dict[str, object]:
+    """Leave the best weights in the recipe's network."""
+    network = recipe.network
+    average = deepcopy(network).requires_grad_(False)
+    best, best_error, done = deepcopy(network.state_dict()), inf, 0
+
+    def validate() -> None:
+        nonlocal best, best_error
+        error = recipe.validation_error(average)
+        if error <= best_error or not isfinite(best_error):
+            best, best_error = deepcopy(average.state_dict()), error
+
+    try:
+        validate()
+        while done < recipe.steps:
+            descend(recipe, recipe.loss(), recipe.learning_rate(done / recipe.steps))
+            for mean, latest in zip(average.parameters(), network.parameters(), strict=True):
+                mean.lerp_(latest.detach(), 1 / (1 + recipe.averaged_share * done))
+            done += 1
+            if (recipe.steps - done) % max(10, recipe.steps // VALIDATIONS) == 0:
+                validate()
+            note = f"validation error {best_error:.2f} m" if isfinite(best_error) else "training"
+            progress(done / recipe.steps, note)
+    except KeyboardInterrupt:
+        validate()
+    network.load_state_dict(best)
+    return {"steps": done, "interrupted": done < recipe.steps}

@@ -1,0 +1,226 @@
+"""Sweeps and odometry in, positions out, for many stations. It knows nothing of sockets."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from itertools import pairwise
+from math import inf, isfinite
+
+import numpy as np
+
+from beamtrack_api.answers import Origin, Position, Station, Status
+from beamtrack_api.errors import BeamtrackError, UnknownStationError
+from beamtrack_collector.records import BREAK_SECONDS, Poses, Sweeps, pose_times
+from beamtrack_inference.core.model import Model
+from beamtrack_inference.running.fixes import LOST_AFTER, Fix, Job, solve, status_at
+from beamtrack_inference.running.history import PAST_SECONDS, History, extended, fix_at
+from beamtrack_inference.running.rows import Row
+from beamtrack_inference.running.tracks import NO_ODOMETRY
+
+log = logging.getLogger("beamtrack")
+
+FUTURE_SECONDS = 5.0
+EXPIRY_SECONDS = 300.0
+MAX_STATIONS = 256
+MAX_HELD_SWEEPS = 20_000
+RATE_SECONDS = 5.0
+BATCH = 16
+"""A larger one is no quicker, and ONNX Runtime keeps a megabyte for each of its windows."""
+PIECE_SWEEPS = 128
+
+
+class OutOfRangeError(BeamtrackError):
+    """A time that the service cannot answer for, or that cannot be right."""
+
+
+def estimate_fields(
+    row: Row,
+) -> tuple[
+    float, float, float, float | None, list[float], list[list[float]], float | None, float, Status
+]:
+    """A row as the fields of `Estimate`, in their order."""
+    when, x, y, yaw, vx, vy, xx, xy, yy, yaw_variance, age, status = row
+    heading = (yaw, yaw_variance) if isfinite(yaw) else (None, None)
+    return when, x, y, heading[0], [vx, vy], [[xx, xy], [xy, yy]], heading[1], age, status
+
+
+class Locator:
+    """Follows stations live, as `serve` does.
+
+    One thread at a time may add sweeps, update, reset or swap the model; any may ask or add poses.
+    `now` gives the time on the sweeps' clock.
+    """
+
+    def __init__(
+        self, model: Model, origin: Origin = "live", now: Callable[[], float] = time.time
+    ) -> None:
+        self.model, self.origin, self.now = model, origin, now
+        self.histories: dict[str, History] = {}
+        self.counts: Counter[str] = Counter(solved=0, failed=0, unusable=0, refused=0)
+        self._lock = threading.RLock()
+        """Held while `histories` or a station's odometry is replaced. Readers need none."""
+
+    # Input
+
+    def add_sweeps(self, sweeps: Sweeps) -> None:
+        """Take in sweeps of any stations, and compute their positions."""
+        # In pieces, since each arrival's window is picked from all that is held.
+        sweeps = sweeps[np.argsort(sweeps.arrival, kind="stable")]
+        cuts = np.searchsorted(sweeps.arrival, sweeps.arrival[::PIECE_SWEEPS]).tolist()
+        for first, end in pairwise([*cuts, len(sweeps)]):
+            piece = sweeps[first:end]
+            for station in dict.fromkeys(piece.station):
+                if history := self.admit(station):
+                    self.merge(history, piece[piece.station == station])
+            self.update(every_arrival=True)
+        self.expire()
+
+    def add_odometry(self, station: str, poses: Poses) -> None:
+        """Poses that are not newer than those held are ignored."""
+        if history := self.admit(station):
+            with self._lock:
+                history.odometry = extended(history.odometry, poses)
+
+    def add_reference(self, station: str, poses: Poses) -> None:
+        if history := self.admit(station):
+            history.reference = extended(history.reference, poses)
+
+    def admit(self, station: str) -> History | None:
+        """A station's history, begun if need be. None when there is no room for another."""
+        with self._lock:
+            if station not in self.histories:
+                if len(self.histories) >= MAX_STATIONS:
+                    self.expire(LOST_AFTER)
+                if len(self.histories) >= MAX_STATIONS:
+                    self.counts["refused"] += 1
+                    return None
+                self.histories = self.histories | {station: History(time.monotonic())}
+            return self.histories[station]
+
+    def merge(self, history: History, sweeps: Sweeps) -> bool:
+        """Add the sweeps that the station lacks. False if the model can read none of them."""
+        new = self.model.inputs.observe(sweeps)
+        self.counts["unusable"] += len(sweeps) - len(new)
+        if not len(new):
+            return False
+        history.merge(new)
+        return True
+
+    def update(self, *, every_arrival: bool) -> list[str]:
+        """Solve all that is pending in batches, or only each station's latest. Say who moved."""
+        waiting = {name: h for name, h in self.histories.items() if h.pending}
+        queues = []
+        for history in waiting.values():
+            # What a second collector sends late counts from now, never for a time gone by.
+            floor = history.fixes[-1].arrival if history.fixes else -inf
+            arrivals = sorted({max(arrival, floor) for arrival in history.pending}, reverse=True)
+            queues.append((history, arrivals if every_arrival else arrivals[:1]))
+            history.pending = []
+        depth = 1 if self.model.estimator.stateful else BATCH
+        while queues:
+            turns = [(h, q.pop()) for h, q in queues for _ in range(min(depth, len(q)))]
+            for first in range(0, len(turns), BATCH):
+                self._solve(turns[first : first + BATCH])
+            queues = [(history, queue) for history, queue in queues if queue]
+        for history in waiting.values():
+            if history.sweeps is not None:
+                newest = history.sweeps.time[-1]
+                history.sweeps = history.sweeps.between(newest - BREAK_SECONDS, newest)[
+                    -MAX_HELD_SWEEPS:
+                ]
+        return list(waiting)
+
+    def reset(self, station: str) -> None:
+        """Forget a station's sweeps and state. Its last position stands, as `warming_up`."""
+        history = self._known(station)
+        last = history.fixes[-1]
+        history.reset_at = last.newest
+        history.sweeps, history.pending, history.odometry = None, [], NO_ODOMETRY
+        history.fixes = [last._replace(status="warming_up", state=None)]
+
+    def swap(self, model: Model) -> None:
+        """Use another model from each station's next window on, which is then read whole."""
+        self.model = model
+        for history in self.histories.values():
+            history.sweeps, history.pending, history.cursors = None, [], {}
+
+    def expire(self, seconds: float = EXPIRY_SECONDS) -> None:
+        oldest = time.monotonic() - seconds
+        with self._lock:
+            self.histories = {name: h for name, h in self.histories.items() if h.heard >= oldest}
+
+    def forget_all(self) -> None:
+        with self._lock:
+            self.histories = {}
+
+    def _solve(self, turns: list[tuple[History, float]]) -> None:
+        jobs = [
+            Job.at(arrival, self.model, h.sweeps, h.odometry, h.fixes[-1] if h.fixes else None)
+            for h, arrival in turns
+            if h.sweeps is not None
+        ]
+        for (history, _), fix in zip(turns, self._try(jobs), strict=True):
+            self.counts["solved" if fix else "failed"] += 1
+            if fix:
+                history.append(fix)
+            elif history.fixes:
+                history.fixes[-1] = history.fixes[-1]._replace(state=None)
+
+    def _try(self, jobs: list[Job]) -> list[Fix | None]:
+        """One station that breaks the model must not take the others' positions with it."""
+        try:
+            return [fix if fix.is_finite() else None for fix in solve(self.model, jobs)]
+        except Exception:
+            if len(jobs) > 1:
+                return [fix for job in jobs for fix in self._try([job])]
+            if not self.counts["failed"]:
+                log.exception("The model failed on a window; /metrics counts any further failures")
+            return [None]
+
+    # Output
+
+    def stations(self) -> list[Station]:
+        now, found = self.now(), []
+        for name, history in sorted(self.histories.items()):
+            if history.fixes:
+                fix, sweeps = history.fixes[-1], history.sweeps
+                recent = 0 if sweeps is None else len(sweeps.between(now - RATE_SECONDS, inf))
+                age = max(now, fix.arrival) - fix.newest
+                status = status_at(age, fix.status)
+                found.append(Station(name, status, recent / RATE_SECONDS, age, self.origin))
+        return found
+
+    def position(self, station: str, at: float | None = None) -> Position:
+        """Where the station is now, or what the answer was or would be at `at`."""
+        history, now = self._known(station), self.now()
+        fixes = history.fixes
+        if at is None:
+            fix = fixes[-1]
+            return self._read(station, history, fix, max(now, fix.arrival), now)
+        first, last = max(fixes[0].arrival, now - PAST_SECONDS), now + FUTURE_SECONDS
+        if not first <= at <= last:
+            raise OutOfRangeError(
+                f"at: {at} is outside {first:.3f} to {last:.3f}; now is {now:.3f}"
+            )
+        return self._read(station, history, fix_at(fixes, at), at, now)
+
+    def trajectory(self, station: str, past: float, future: float = 0.0) -> list[Position]:
+        """The positions at each multiple of 0.1 s, as far back as the station was heard."""
+        history, now = self._known(station), self.now()
+        fixes = history.fixes
+        times = pose_times(max(fixes[0].arrival, now - past), now + future).tolist()
+        return [self._read(station, history, fix_at(fixes, at), at, now) for at in times]
+
+    def _read(self, station: str, history: History, fix: Fix, at: float, now: float) -> Position:
+        fields, model = estimate_fields(fix.row(at, history.odometry)), fix.model
+        return Position(*fields, station, model.card.frame, self.origin, model.id, now)
+
+    def _known(self, station: str) -> History:
+        history = self.histories.get(station)
+        if history is None or not history.fixes:
+            raise UnknownStationError(
+                f"station: {station!r} has not been heard; /v1/stations lists who has"
+            )
+        return history

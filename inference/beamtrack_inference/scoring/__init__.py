@@ -1,0 +1,1 @@
+"""How far tracks lie from the reference poses: scores, tables, plots and the report."""

@@ -1,0 +1,213 @@
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from beamtrack_collector.records import wrap_angle
+from beamtrack_inference.core.dataset import Segment
+from beamtrack_inference.core.estimator import Window
+from beamtrack_inference.core.observations import Observations
+from beamtrack_inference.models.tracker import smoothing
+from beamtrack_inference.models.tracker.likelihood import AIMS
+from beamtrack_inference.models.tracker.rays import ANGLES
+from tests.inference.models.tracker.drives import (
+    changed,
+    follow,
+    live_miss,
+    misses,
+    roaming,
+    without_odometry,
+)
+
+
+@pytest.fixture
+def tracker():
+    return roaming()[0]
+
+
+@pytest.fixture
+def driven():
+    return roaming()[1]
+
+
+@pytest.fixture
+def walk(driven):
+    return without_odometry(driven)
+
+
+def assert_same(first, second):
+    for ours, theirs in zip(first.estimates.columns(), second.estimates.columns(), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_odometry_improves_on_learned_motion(tracker, driven, walk):
+    with_it, without = (np.median(misses(follow(tracker, s), s)) for s in (driven, walk))
+    assert with_it < without < 0.12
+    assert with_it < 0.06
+
+
+def test_heading_and_velocity_are_those_of_the_robot(tracker, walk):
+    now = [forecast.estimates[:1] for forecast in follow(tracker, walk)[25:-5]]
+    now = now[0].concatenate(now)
+    truth = walk.poses.at(now.time)
+    assert np.median(np.abs(wrap_angle(now.yaw - truth.yaw))) < 0.04
+    velocity = (walk.poses.at(now.time + 0.3).xy - truth.xy) / 0.3
+    assert np.median(np.hypot(*(now.velocity - velocity).T)) < 0.08
+
+
+def test_a_forecast_beats_standing_still_and_grows_less_certain(tracker, walk):
+    forecasts = follow(tracker, walk)[25:-30]
+    held = [
+        replace(f, estimates=replace(f.estimates, xy=f.estimates.xy[[0] * len(f.estimates)]))
+        for f in forecasts
+    ]
+    assert misses(forecasts, walk, row=4).mean() < 0.6 * misses(held, walk, row=4).mean()
+    for forecast in forecasts:
+        spread = np.trace(forecast.estimates.covariance, axis1=1, axis2=2)
+        assert spread[-1] > spread[0]
+
+
+@pytest.mark.parametrize("odometry", [False, True])
+def test_smoothing_beats_the_live_track_across_its_blocks(tracker, driven, odometry, monkeypatch):
+    monkeypatch.setattr(smoothing, "BLOCK", 150)
+    monkeypatch.setattr(smoothing, "OVERLAP", 60)
+    segment = driven if odometry else without_odometry(driven)
+    estimates = tracker.smooth(segment.sweeps, segment.odometry, segment.poses.time)
+    distances = np.hypot(*(estimates.xy - segment.poses.xy).T)
+    assert distances.mean() < live_miss(tracker, segment, skip=0)
+    assert np.linalg.eigvalsh(estimates.covariance).min() > 0
+
+
+def test_one_sweep_can_be_smoothed(tracker, walk):
+    estimates = tracker.smooth(walk.sweeps[:1], walk.odometry, walk.sweeps.time[:1])
+    assert all(np.isfinite(column).all() for column in estimates.columns())
+
+
+@pytest.mark.parametrize("odometry", [False, True])
+def test_sweeps_give_the_same_track_alone_or_together_even_if_late(tracker, driven, odometry):
+    segment = (driven if odometry else without_odometry(driven)).cut(slice(150))
+    segment = changed(segment, arrival=segment.sweeps.arrival + 0.4 * (segment.sweeps.channel == 1))
+    alone, together = follow(tracker, segment), follow(tracker, segment, every=7)
+    for one, other in zip(alone[6::7], together, strict=True):
+        assert_same(one, other)
+    assert misses(alone, segment)[25:].mean() < 0.25
+
+
+def test_a_window_that_comes_again_changes_nothing(tracker, walk):
+    (first,) = tracker.forecast([Window(walk.sweeps[:30], walk.odometry)])
+    (again,) = tracker.forecast([Window(walk.sweeps[:30], walk.odometry, first.state)])
+    assert_same(first, again)
+
+
+def test_a_state_is_small_and_never_changed(tracker, driven):
+    states = [forecast.state for forecast in follow(tracker, driven.cut(slice(60)))]
+    before = pickle.dumps(states[30])
+    follow(tracker, driven.cut(slice(31, 90)), state=states[30])
+    assert pickle.dumps(states[30]) == before
+    assert max(len(pickle.dumps(state)) for state in states) < 500_000
+
+
+def test_a_restart_rebuilds_the_track_from_the_window(tracker, walk):
+    now = walk.sweeps.time[300]
+    forecasts = tracker.forecast([Window(walk.sweeps.between(now - 15, now), walk.odometry)])
+    assert misses(forecasts, walk)[0] < 0.4
+
+
+def test_one_sweep_is_unsure_and_a_settled_track_is_sure(tracker, walk):
+    sure = [forecast.sure for forecast in follow(tracker, walk)]
+    assert not sure[0]
+    assert np.mean(sure[25:]) > 0.85
+
+
+@pytest.mark.parametrize("odometry", [False, True])
+def test_a_station_that_is_carried_off_is_found_within_five_seconds(tracker, driven, odometry):
+    segment = driven if odometry else without_odometry(driven)
+    before = segment.cut(slice(60))
+    state = follow(tracker, before)[-1].state
+    away = np.hypot(*(driven.poses.at(driven.sweeps.time).xy - before.poses.xy[-1]).T)
+    found, doubted = [], []
+    for first in [row for row in range(80, len(away) - 40, 25) if away[row] > 1.5]:
+        after = segment.cut(slice(first, first + 40))
+        skip = before.end + 0.2 - after.start
+        after = changed(after, time=after.sweeps.time + skip, arrival=after.sweeps.arrival + skip)
+        after = Segment(after.sweeps, after.poses.shifted(skip), after.odometry.shifted(skip))
+        after = replace(after, sweeps=after.sweeps.between(after.start, after.start + 5))
+        forecasts = follow(tracker, after, state=state)
+        found.append(misses(forecasts, after)[-1] < 0.5)
+        doubted.append(not all(forecast.sure for forecast in forecasts))
+    assert len(found) >= 5
+    assert np.mean(found) >= 0.8
+    assert np.mean(doubted) >= 0.8
+
+
+@pytest.mark.parametrize("fault", ["stops", "restarts", "has no heading"])
+def test_the_track_survives_odometry_that(fault, tracker, driven):
+    odometry = driven.odometry
+    late = odometry.time > driven.start + 50
+    odometry = {
+        "stops": odometry[~late],
+        "restarts": replace(odometry, xy=odometry.xy + 40 * late[:, None], yaw=odometry.yaw),
+        "has no heading": replace(odometry, yaw=odometry.yaw * np.nan),
+    }[fault]
+    assert live_miss(tracker, replace(driven, odometry=odometry)) < 0.25
+
+
+def test_drift_in_gain_is_learnt(tracker, driven):
+    drift = np.random.default_rng(0).normal(3, 1, driven.sweeps.snr.shape[1]).astype(np.float32)
+    drifted = changed(driven, snr=driven.sweeps.snr + drift)
+    forecasts = follow(tracker, drifted)
+    learnt = np.mean([channel.gains for channel in forecasts[-1].state.state.drifts], axis=0)
+    assert np.abs(learnt - drift).mean() < 1
+    assert np.corrcoef(learnt, drift)[0, 1] > 0.8
+    assert misses(forecasts, drifted)[200:].mean() < 0.12
+
+
+def test_a_router_that_was_turned_is_followed(tracker, driven):
+    """Give the routers a rough pattern of their own, and turn it in the sweeps alone."""
+    rays, turn = tracker.engine.likelihood, np.radians(8)
+
+    def ripple(bearing):
+        return 4 * np.sin(12 * bearing)
+
+    gains = rays.gains * 10 ** (ripple(np.arange(ANGLES) * 2 * np.pi / ANGLES) / 10)
+    gains[:, 1:] = rays.gains[:, 1:] * 0.1
+    rays = replace(rays, gains=gains.astype(np.float32))
+    tracker = replace(tracker, engine=replace(tracker.engine, likelihood=rays))
+    driven = driven.cut(slice(1, -1))
+    sweeps = driven.sweeps
+    toward = rays.sources[sweeps.channel, 0] + tracker.origin - driven.poses.at(sweeps.time).xy
+    extra = ripple(np.arctan2(toward[:, 1], toward[:, 0]) - turn).astype(np.float32)
+    state = follow(tracker, changed(driven, snr=sweeps.snr + extra[:, None]))[-1].state.state
+    aims = [AIMS[channel.aim] for channel in state.drifts]
+    assert np.median(aims) == pytest.approx(turn, abs=np.radians(2.5))
+
+
+@settings(max_examples=15)
+@given(
+    snr=arrays(
+        np.float32, (6, 36), elements=st.floats(width=32, allow_infinity=False) | st.just(np.nan)
+    ),
+    gaps=arrays(np.float64, 6, elements=st.floats(0, 29)),
+)
+def test_any_sweeps_give_a_finite_estimate(snr, gaps):
+    tracker, driven = roaming()
+    snr[:, 0] = np.nan_to_num(snr[:, 0])
+    time = driven.start + gaps.cumsum()
+    sweeps = Observations(time, time, np.arange(6) // 2, snr)
+    live = follow(tracker, replace(driven, sweeps=sweeps))[-1].estimates
+    for estimates in (live, tracker.smooth(sweeps, driven.odometry, time)):
+        assert all(np.isfinite(column).all() for column in estimates.columns())
+        assert np.linalg.eigvalsh(estimates.covariance).min() > 0
+
+
+def test_running_needs_no_torch():
+    code = (
+        "import sys, beamtrack_inference.models.tracker.runtime; assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

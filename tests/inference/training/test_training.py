@@ -1,0 +1,91 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.lab.offline import write_recording
+from beamtrack_collector.recording import Recording
+from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.running.prediction import Run
+from beamtrack_inference.scoring.reference import errors_of
+from beamtrack_inference.training.fitting import train
+from beamtrack_inference.training.gathering import gather
+from tests.recordings import rewritten
+
+
+@pytest.mark.parametrize("kind", ["knn", "svr", "fcnn"])
+def test_a_baseline_learns_the_room_and_is_calibrated(kind, training_drive, later_drive):
+    model, _ = train([training_drive], Options(kind, effort=0.3))
+    with Recording(later_drive) as recording:
+        errors = errors_of(Run(model, recording))["smooth"]
+    guessing = np.linalg.norm(errors.truth - errors.truth.mean(axis=0), axis=1).mean()
+    assert errors.distance.mean() < guessing / 3
+    assert 0.85 < errors.scores()["inside_95"] < 0.995
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"poses": lambda p: p[:0]}, "has no poses"),
+        ({"poses": lambda p: p[:200]}, "too little data"),
+        ({"poses": lambda p: p.shifted(1e5)}, "too little data: 0 labelled"),
+        ({"sweeps": lambda s: s[:0]}, "holds no sweeps"),
+        ({"sweeps": lambda s: replace(s, time_error=s.time_error + 1)}, "no sweep is dated"),
+    ],
+)
+def test_an_unusable_recording_is_refused(training_drive, tmp_path, change, cause):
+    path = rewritten(training_drive, tmp_path / "run.beam", **change)
+    with pytest.raises(BeamtrackError, match=f"run.beam.*{cause}"):
+        gather([path])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"map": "annex"}, "cannot mix maps"),
+        ({"poses": lambda p: replace(p, frame="odom")}, "cannot mix frames"),
+        ({"poses": lambda p: replace(p, xy=p.xy + np.array([1.0, 0.5]))}, "not on one map"),
+    ],
+)
+def test_recordings_that_disagree_are_not_mixed(training_drive, tmp_path, change, cause):
+    write_recording(tmp_path / "again.beam", 400, seed=5, start=1.8e9)
+    assert len(gather([training_drive, tmp_path / "again.beam"]).segments) == 2
+    other = rewritten(tmp_path / "again.beam", tmp_path / "other.beam", **change)
+    with pytest.raises(BeamtrackError, match=cause):
+        gather([training_drive, other])
+
+
+def test_a_recording_named_twice_is_read_once(training_drive):
+    assert len(gather([training_drive, training_drive]).segments) == 1
+
+
+def test_a_model_never_replaces_a_recording(beamtrack, training_drive, later_drive):
+    refused = beamtrack("train", training_drive, "-o", later_drive, "--overwrite", fails=True)
+    assert "is a recording" in refused.stderr
+    with pytest.raises(BeamtrackError, match="is a recording"):
+        train([training_drive], Options("knn"))[0].save(later_drive, overwrite=True)
+
+
+def test_two_routes_through_one_room_agree(training_drive, tmp_path):
+    write_recording(tmp_path / "roam.beam", 600, seed=5, route="roam", start=1.8e9)
+    assert len(gather([training_drive, tmp_path / "roam.beam"]).segments) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (Options("lstm"), "unknown kind"),
+        (Options("knn", recipe="paper"), "--recipe does nothing for --model knn"),
+        (Options(kl=True), "it is for --model ddnd --recipe paper"),
+        (Options("rnn-delta", kl=True), "--kl does nothing"),
+        (Options("rnn-decay", supervision="dense"), "--supervision does nothing"),
+        (Options("rnn-decay", task="extrapolation"), "--task does nothing"),
+        (Options("tracker", device="nonsense"), "--device does nothing"),
+        (Options("fcnn", window=5), "--window does nothing"),
+        (Options(effort=0), "--effort"),
+    ],
+)
+def test_an_option_without_effect_is_refused(training_drive, options, cause):
+    with pytest.raises(BeamtrackError, match=cause):
+        train([training_drive], options)
