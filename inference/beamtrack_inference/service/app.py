@@ -18,8 +18,13 @@ from beamtrack_inference.service.floor import Floor
 from beamtrack_inference.service.guard import Guard
 from beamtrack_inference.service.metrics import Metrics
 from beamtrack_inference.service.push import Hub
-from beamtrack_inference.service.routes import PROBLEMS, answer, reading_routes, writing_routes
-from beamtrack_inference.service.shortcut import with_shortcut
+from beamtrack_inference.service.routes import (
+    PROBLEMS,
+    answer,
+    position_routes,
+    reading_routes,
+    writing_routes,
+)
 
 DESCRIPTION = """Positions from 60 GHz Wi-Fi, in metres, radians and Unix seconds.
 
@@ -50,9 +55,9 @@ def create_app(
 
         feed.on_update = on_update
         feed.start()
-        beating = asyncio.create_task(hub.beat())
+        pushing = asyncio.create_task(hub.push_silent_stations())
         yield
-        beating.cancel()
+        pushing.cancel()
         feed.stop()
 
     app = FastAPI(
@@ -63,12 +68,16 @@ def create_app(
         # FastAPI's own pages would load their scripts from the internet.
         docs_url=None,
         redoc_url=None,
+        # /metrics does the monitoring, and FastAPI would look for OpenTelemetry at every request.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={
             400: _unreadable,
             BeamtrackError: _refuse,
             RequestValidationError: _name_the_field,
         },
     )
+    # First, and not through `include_router`, whose nested routing adds to every request.
+    app.router.routes[:0] = position_routes(feed.locator).routes
     for routes in (reading_routes(feed, hub), writing_routes(feed), dashboard_routes(feed, floor)):
         app.include_router(routes)
 
@@ -91,7 +100,7 @@ def create_app(
         """In Prometheus's text format."""
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
-    return _counting(Guard(with_shortcut(app, feed.locator), token), metrics)
+    return _counting(Guard(app, token), metrics)
 
 
 def _counting(app: ASGIApp, metrics: Metrics) -> ASGIApp:

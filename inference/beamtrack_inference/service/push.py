@@ -32,22 +32,22 @@ class Hub:
 
     def __init__(self, locator: Locator) -> None:
         self._locator = locator
-        self._moved: set[str] = set()
+        self._updated: set[str] = set()
         self.readers: set[_Reader] = set()
 
     def announce(self, stations: list[str]) -> None:
-        self._moved.update(stations)
+        self._updated.update(stations)
         for reader in self.readers:
             reader.mark(stations)
 
-    async def beat(self) -> None:
+    async def push_silent_stations(self) -> None:
         """Push the stations without a new sweep too: that is how a reader learns of `lost`."""
         while True:
             await asyncio.sleep(1 / POSE_RATE)
-            still = [name for name in self._locator.histories if name not in self._moved]
-            self._moved.clear()
+            silent = [name for name in self._locator.histories if name not in self._updated]
+            self._updated.clear()
             for reader in self.readers:
-                reader.mark(still)
+                reader.mark(silent)
 
     async def serve(self, socket: WebSocket) -> None:
         await socket.accept()

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from beamtrack_api.answers import Origin, Position, Station
 from beamtrack_inference.running.history import PAST_SECONDS
-from beamtrack_inference.running.locator import FUTURE_SECONDS, OutOfRangeError
+from beamtrack_inference.running.locator import FUTURE_SECONDS, Locator, OutOfRangeError
 from beamtrack_inference.service.bodies import (
     MAX_POSES,
     Located,
@@ -23,6 +23,7 @@ from beamtrack_inference.service.bodies import (
 )
 from beamtrack_inference.service.feed import Feed
 from beamtrack_inference.service.locate import locate
+from beamtrack_inference.service.lookup import At, LookupRoute
 from beamtrack_inference.service.push import Hub
 
 STATION = "/stations/{id:path}"
@@ -32,13 +33,6 @@ MAX_ODOMETRY_AGE = 30.0
 MAX_WAITING = 32
 PROBLEMS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": "Refused"}}
 
-At = Annotated[
-    float | None,
-    Query(
-        allow_inf_nan=False,
-        description=f"Unix time, from {PAST_SECONDS:g} s ago to {FUTURE_SECONDS:g} s ahead.",
-    ),
-]
 OnlyFor = Annotated[Origin | None, Query(description="Refuse with 409 if the service has another.")]
 OneOrMany = Annotated[
     Annotated[Pose, Tag("pose")]
@@ -53,8 +47,8 @@ def answer(content: object, status: int = 200) -> Response:
     return Response(body, status, media_type="application/json")
 
 
-def reading_routes(feed: Feed, hub: Hub) -> APIRouter:
-    routes, locator = APIRouter(prefix="/v1", responses=PROBLEMS), feed.locator
+def position_routes(locator: Locator) -> APIRouter:
+    routes = APIRouter(prefix="/v1", responses=PROBLEMS, route_class=LookupRoute)
 
     @routes.get(STATION + "/position", response_model=Position)
     async def position(id: str, at: At = None) -> Response:
@@ -66,6 +60,12 @@ def reading_routes(feed: Feed, hub: Hub) -> APIRouter:
         """The position in the shape of geometry_msgs/PoseWithCovarianceStamped."""
         found = locator.position(id, at)
         return answer(RosPose(**found.as_ros(), status=found.status, origin=found.origin))
+
+    return routes
+
+
+def reading_routes(feed: Feed, hub: Hub) -> APIRouter:
+    routes, locator = APIRouter(prefix="/v1", responses=PROBLEMS), feed.locator
 
     @routes.get(STATION + "/trajectory", response_model=Trajectory)
     async def trajectory(

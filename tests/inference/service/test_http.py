@@ -144,6 +144,9 @@ def test_odometry_is_taken_and_a_reset_forgets_it(served):
         ("/v1/stations/nobody/odometry", POSE, 404, "station"),
         (f"{ROBOT}/position?at=nan", None, 422, "at"),
         (f"{ROBOT}/position?at=noon", None, 422, "at"),
+        (f"{ROBOT}/position?at=", None, 422, "at"),
+        (f"{ROBOT}/pose?at=inf", None, 422, "at"),
+        ("/v1/stations/nobody/pose?at=1", None, 404, "station"),
         (f"{ROBOT}/position?at=1800000000000", None, 422, "at"),
         (f"{ROBOT}/trajectory?past=61", None, 422, "past"),
         (f"{ROBOT}/trajectory?future=nan", None, 422, "future"),
@@ -172,6 +175,16 @@ def test_a_bad_request_is_told_which_field(served, path, body, status, field):
     method, headers = "GET" if body is None else "POST", {"Content-Type": "application/json"}
     answer = served.http.request(method, path, content=content, headers=headers)
     assert (answer.status_code, answer.json()["detail"].split(": ")[0]) == (status, field)
+
+
+@pytest.mark.parametrize("route", ["position", "pose"])
+def test_the_quick_routes_behave_as_any_other(served, now, route):
+    path = f"{ROBOT}/{route}"
+    assert served.http.post(path).status_code == 405
+    assert served.http.head(path).status_code == 200
+    assert served.http.get(f"{path}?other=1&at=noon&%61t={now}").status_code == 200
+    spec = served.http.get("/openapi.json").json()["paths"][f"/v1/stations/{{id}}/{route}"]["get"]
+    assert [parameter["name"] for parameter in spec["parameters"]] == ["id", "at"]
 
 
 def test_a_chunked_body_is_limited_too(served):
