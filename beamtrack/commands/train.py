@@ -35,6 +35,10 @@ def train(
         Literal["estimation", "extrapolation"] | None,
         Option(help=PAPER + "this window, or the next.  [default: estimation]"),
     ] = None,
+    solver: Annotated[
+        Literal["fixed", "dopri5"],
+        Option(help=PAPER + "fixed steps, or torchdiffeq's adaptive solver, which is slower."),
+    ] = "fixed",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
 ) -> None:
     """Train a model on recordings."""
@@ -49,7 +53,9 @@ def train(
     require_replaceable(output, "model", overwrite=overwrite)
     model = model.lower()
     points = read_points(anchors) if anchors else None
-    options = Options(model, recipe, seed, effort, device, window, supervision, kl, task, points)
+    options = Options(
+        model, recipe, seed, effort, device, window, supervision, kl, task, points, solver=solver
+    )
     earlier = load_model(start_from) if start_from else None
     with progress_bar(f"training {model}") as progress:
         trained, notes = fitting.train(

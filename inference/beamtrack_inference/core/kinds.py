@@ -19,6 +19,7 @@ TAKEN_ONLY_BY = {
     "supervision": (_PAPER,),
     "kl": (_PAPER,),
     "task": (_PAPER,),
+    "solver": (_PAPER,),
     "anchors": ("label-free",),
     "start_from": ("ddnd",),
 }
@@ -41,6 +42,7 @@ class Options:
     task: Literal["estimation", "extrapolation"] | None = None
     anchors: Poses | None = None
     start_from: Weights | None = None
+    solver: Literal["fixed", "dopri5"] = "fixed"
 
     def check(self) -> None:
         """Refuse an unknown kind, and an option that would have no effect."""

@@ -83,6 +83,8 @@ def test_two_routes_through_one_room_agree(training_drive, tmp_path):
         (Options("rnn-decay", task="extrapolation"), "--task does nothing"),
         (Options("tracker", device="nonsense"), "--device does nothing"),
         (Options("fcnn", window=5), "--window does nothing"),
+        (Options(solver="dopri5"), "--solver does nothing for --model ddnd; it is for"),
+        (Options("rnn-delta", solver="dopri5"), "--solver does nothing"),
         (Options(effort=0), "--effort"),
     ],
 )

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 from torchdiffeq import odeint
-from torchdiffeq._impl.dopri5 import Dopri5Solver
 
 Tableau = Sequence[Sequence[float]]
 """The rows of a Butcher tableau below its first; the last row holds the solution's weights."""
@@ -17,7 +16,16 @@ Flow = Callable[[Tensor, Tensor], Tensor]
 
 HEUN_3: Tableau = ((1 / 3,), (0, 2 / 3), (1 / 4, 0, 3 / 4))
 RUNGE_KUTTA_4: Tableau = ((1 / 2,), (0, 1 / 2), (0, 0, 1), (1 / 6, 1 / 3, 1 / 3, 1 / 6))
-DORMAND_PRINCE_5: Tableau = [row.tolist() for row in Dopri5Solver.tableau.beta]
+DORMAND_PRINCE_5: Tableau = (
+    (1 / 5,),
+    (3 / 40, 9 / 40),
+    (44 / 45, -56 / 15, 32 / 9),
+    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
+    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
+    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
+)
+SATURATED = 20.0
+"""A bias at which tanh is 1 to the last digit."""
 
 
 class Field(NamedTuple):
@@ -46,16 +54,17 @@ class Dynamics(nn.Module):
 
 
 class ClockedDynamics(Dynamics):
-    """A field that also depends on time (equations 9 and 15), the state's last column."""
+    """A field that also depends on time (equations 9 and 15). Time is the state's last column."""
 
     def __init__(self, size: int, hidden: int) -> None:
         super().__init__(size + 1, hidden, gain=1.0)
         self.drift = nn.Parameter(torch.zeros(size))
 
     def field(self) -> Field:
-        # A saturated unit, whose tanh is 1, carries the output's bias and the clock's rate.
+        # One more hidden unit is always 1. Its weights are the output's bias and, in the last
+        # column, dt/dt = 1. So the solvers need to know only one form of field.
         outer = torch.cat([pad(self.outer[:, :-1], (0, 1)), pad(self.drift, (0, 1), value=1)[None]])
-        return Field(pad(self.inner, (0, 1)), pad(self.bias, (0, 1), value=20), outer)
+        return Field(pad(self.inner, (0, 1)), pad(self.bias, (0, 1), value=SATURATED), outer)
 
 
 class Solver(Protocol):
@@ -72,9 +81,9 @@ class Solver(Protocol):
 class FixedSteps:
     """One Runge-Kutta step per interval, on each sample's own times.
 
-    The stages run among the hidden units: a stage's input is the first stage's plus the earlier
-    activations times `outer @ inner`. That takes a third of the operations of the usual form,
-    and at these sizes the number of operations is the cost.
+    The stages never form the intermediate states. What a stage feeds to tanh is what the first
+    stage fed to it, plus the earlier stages' activations times `outer @ inner`. That takes a third
+    as many torch calls as the usual form, and with tensors this small the calls take the time.
     """
 
     tableau: Tableau
@@ -124,33 +133,38 @@ def _step(
 
 @dataclass(frozen=True)
 class Adaptive:
-    """torchdiffeq's dopri5, against which the fixed steps are checked and timed."""
+    """torchdiffeq's dopri5, by default with the tolerances of latent_ode, DDND's ancestor.
 
-    rtol: float
-    atol: float
+    torchdiffeq takes one vector of times for a whole batch. To give each sample its own, the
+    solver's time runs from 0 to 1, and each sample's field is scaled by its duration.
+    """
+
+    rtol: float = 1e-3
+    atol: float = 1e-4
 
     def flow(self, field: Field) -> Flow:
         def flow(state: Tensor, duration: Tensor) -> Tensor:
-            # torchdiffeq has one clock for the batch, so it runs over the longest duration.
-            longest = float(duration.abs().max())
-            if not longest:
+            if not duration.any():
                 return state
-            rate = duration / longest
-            return self._solve(lambda y: field(y) * rate, state, torch.tensor([0, longest]))[1]
+            states: Tensor = odeint(
+                lambda _, y: field(y) * duration,
+                state,
+                state.new_tensor([0, 1]),
+                rtol=self.rtol,
+                atol=self.atol,
+                method="dopri5",
+                options={"first_step": 1.0},  # most intervals are short enough for one step
+            )
+            return states[1]
 
         return flow
 
     def tick(self, field: Field, step: float) -> Callable[[Tensor], Tensor]:
-        return lambda state: self._solve(field.__call__, state, torch.tensor([0.0, step]))[1]
+        return lambda state: self.flow(field)(state, state.new_tensor([[step]]))
 
     def path(self, field: Field, start: Tensor, times: Tensor, step: float, steps: int) -> Tensor:
-        union, place = torch.unique(pad(times, (1, 0)), return_inverse=True)
-        return self._solve(field.__call__, start, union)[
-            place[:, 1:], torch.arange(len(start))[:, None]
-        ]
-
-    def _solve(self, slope: Callable[[Tensor], Tensor], start: Tensor, times: Tensor) -> Tensor:
-        states: Tensor = odeint(
-            lambda _, y: slope(y), start, times, rtol=self.rtol, atol=self.atol, method="dopri5"
-        )
-        return states
+        # Each time of each sample is a row of one solve. Solving for the union of the batch's
+        # times would cost a step of Python for each of them.
+        times = times.expand(len(start), -1)
+        starts = start.repeat_interleave(times.shape[1], 0)
+        return self.flow(field)(starts, times.reshape(-1, 1)).reshape(*times.shape, -1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from math import inf, isfinite
 from typing import Any
@@ -24,6 +24,7 @@ from beamtrack_inference.models.ddnd.paper.networks import RNN, PublishedDDND, p
 from beamtrack_inference.models.ddnd.paper.recipe import PaperRecipe
 from beamtrack_inference.models.ddnd.paper.sequences import Layout
 from beamtrack_inference.models.ddnd.recipe import Recipe
+from beamtrack_inference.models.ddnd.runtime import load
 
 PARAMETER = "parameter."
 """Begins the name of each array that holds a torch parameter, from which training can go on."""
@@ -44,6 +45,7 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
         recipe: Recipe[Any] = (DefaultRecipe if default else PaperRecipe)(dataset, options)
         if options.start_from:
             _restore(recipe.network, options.start_from)
+        _check_export(recipe)
         findings = _optimise(recipe, progress)
         network = recipe.network.cpu().requires_grad_(False)
         exported = recipe.export()
@@ -108,6 +110,21 @@ def _check_device(name: str) -> None:
         raise BeamtrackError(
             f"cannot train on the device {name!r}: this torch has no such device; use --device cpu"
         ) from error
+
+
+def _check_export(recipe: Recipe[Any]) -> None:
+    """Export and load the untrained network, so that a failure to do so costs no training."""
+    untrained, random_state = copy(recipe), recipe.rng.bit_generator.state
+    untrained.network = deepcopy(recipe.network).cpu().requires_grad_(False)
+    try:
+        load(untrained.export())
+    except Exception as error:  # torch, onnx and ONNX Runtime each fail in their own way
+        cause = str(error).partition("\n")[0]
+        raise BeamtrackError(
+            f"torch {torch.__version__} cannot export this model to ONNX ({cause}), so nothing "
+            "was trained; install the versions in requirements.lock"
+        ) from error
+    recipe.rng.bit_generator.state = random_state  # the export draws an example batch
 
 
 def _restore(network: torch.nn.Module, earlier: Weights) -> None:

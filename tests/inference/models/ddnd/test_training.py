@@ -3,10 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torchdiffeq import odeint
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_inference.core.dataset import split
 from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.models.ddnd import ode
 from beamtrack_inference.models.ddnd.paper.recipe import PaperRecipe
 from beamtrack_inference.models.ddnd.runtime import load
 from beamtrack_inference.models.ddnd.training import fit, refit
@@ -122,6 +124,35 @@ def test_each_option_of_the_paper_changes_what_is_learnt(dataset, unseen, change
     assert not np.allclose(plain.xy, other.xy)
 
 
+def test_torchdiffeq_trains_the_model_that_fixed_steps_train(dataset, unseen, monkeypatch):
+    solves = []
+    monkeypatch.setattr(
+        ode, "odeint", lambda *a, **k: solves.append(k["method"]) or odeint(*a, **k)
+    )
+    fixed = quietly(dataset, PAPER)
+    assert not solves
+    adaptive = quietly(dataset, replace(PAPER, solver="dopri5"))
+    assert set(solves) == {"dopri5"}
+    assert adaptive.findings["steps"] > 3
+    np.testing.assert_allclose(smooth(adaptive, unseen).xy, smooth(fixed, unseen).xy, atol=0.02)
+
+
+@pytest.mark.parametrize("options", [BRIEF, PAPER])
+def test_an_export_that_would_fail_is_found_before_training(dataset, options, monkeypatch):
+    def export(*_, **__):
+        raise RuntimeError("the tracer is gone\nand a long story")
+
+    monkeypatch.setattr(torch.onnx, "export", export)
+    with pytest.raises(BeamtrackError, match=r"cannot export .* \(the tracer is gone\)"):
+        fit(dataset, options, lambda *_: pytest.fail("training began"))
+
+
+def test_the_waveform_is_the_snrs_without_the_routers_flags(dataset):
+    recipe = PaperRecipe(dataset, PAPER)
+    assert recipe.layout.channels > 1
+    assert recipe.examples[0].sweeps.shape[1] == 1 + len(dataset.inputs.sectors)
+
+
 def test_extrapolation_is_supervised_over_the_window_after_the_last_sweep(dataset):
     for example in PaperRecipe(dataset, replace(PAPER, task="extrapolation", window=5.0)).examples:
         after = example.labels[:, 0] - example.sweeps[-1, 0]
@@ -134,6 +165,6 @@ def test_the_loss_has_the_weights_of_the_papers_example(dataset):
     for parameter in recipe.network.parameters():
         torch.nn.init.zeros_(parameter)
     width = recipe.layout.width
-    sweeps, labels = torch.zeros(1, 5, 1 + width), torch.zeros(1, 5, 3)
+    sweeps, labels = torch.zeros(1, 5, 1 + recipe.layout.sectors), torch.zeros(1, 5, 3)
     sweeps[0, 2, 3], labels[0, 0, 1], labels[0, 3, 2] = 7, 100, -1000
     assert recipe.loss_on(torch.zeros(1, 5, width + 2), sweeps, labels) == 7 + 25 * 100 + 10 * 1000

@@ -36,8 +36,9 @@ class PaperEstimator:
                 velocity[-1] = velocity[-2]
                 estimates = Estimates(time, xy, blank.yaw, velocity, blank.covariance, blank.yaw)
             else:
-                # An RNN answers only at sweeps, so its last answer stands.
-                estimates = Estimates.of_positions(time[-1] + self._offsets[[0, 40]], xy[[-1, -1]])
+                # An RNN answers only at sweeps, so its last answer stands for one more window.
+                held = time[-1] + np.array([0.0, self.context])
+                estimates = Estimates.of_positions(held, xy[[-1, -1]])
             forecasts.append(Forecast(estimates))
         return forecasts
 

@@ -1,5 +1,8 @@
 """The networks of the paper: Vaca-Rubio et al.'s DDND, and its two RNN baselines."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
@@ -37,9 +40,10 @@ class PeepholeLSTM(nn.Module):
     def update(self, projected: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The new hidden state and memory, given `from_input` of the input."""
         gates = torch.addmm(projected, hidden, self.from_hidden)
-        fresh, forget, admit, emit = torch.split(gates, HIDDEN, 1)
-        memory = torch.addcmul(forget.sigmoid() * memory, admit.sigmoid(), fresh.tanh())
-        output = torch.addcmul(emit, self.peephole, memory).sigmoid()
+        candidate, forget_gate, input_gate, output_gate = torch.split(gates, HIDDEN, 1)
+        kept = forget_gate.sigmoid() * memory
+        memory = torch.addcmul(kept, input_gate.sigmoid(), candidate.tanh())
+        output = torch.addcmul(output_gate, self.peephole, memory).sigmoid()
         return memory.tanh() * output, memory
 
 
@@ -54,8 +58,17 @@ class PublishedDDND(nn.Module):
         self.encoder_dynamics = ClockedDynamics(HIDDEN, FIELD_WIDTH)
         self.posterior = decoder(HIDDEN, 2 * LATENT)
         self.latent_dynamics = ClockedDynamics(LATENT, FIELD_WIDTH)
-        self.snr_decoder = decoder(LATENT, layout.width)
+        self.snr_decoder = decoder(LATENT, layout.sectors)
         self.xy_decoder = decoder(LATENT, 2)
+
+    @contextmanager
+    def solved_by(self, solver: Solver) -> Iterator[None]:
+        """Use another solver for a while."""
+        own, self.solver = self.solver, solver
+        try:
+            yield
+        finally:
+            self.solver = own
 
     def encode(self, steps: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log variance of the first latent state (equations 8 to 13)."""
@@ -72,13 +85,13 @@ class PublishedDDND(nn.Module):
 
         projected = self.lstm.from_input(features)
         zeros = torch.zeros_like(projected[0, :, :HIDDEN])
-        start = torch.cat([zeros, -duration.sum(0)], 1)  # the clock starts at the last sweep
+        start = torch.cat([zeros, -duration.sum(0)], 1)  # time starts at the last sweep
         last = scan(cell, [start, zeros], [projected, seen > 0, duration])[-1]
         mean, log_variance = self.posterior(last[:, :HIDDEN]).split(LATENT, 1)
         return mean, log_variance
 
     def path(self, first: Tensor, times: Tensor, windows: int) -> Tensor:
-        """Latent states at times that lie within so many windows (equations 15 to 17)."""
+        """Latent states at `times`, which count windows, up to `windows` (equations 15 to 17)."""
         start = nn.functional.pad(first, (0, 1))
         field, steps = self.latent_dynamics.field(), round(windows / MAX_STEP)
         return self.solver.path(field, start, times, MAX_STEP, steps)[..., :LATENT]

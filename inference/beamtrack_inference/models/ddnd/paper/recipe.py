@@ -13,6 +13,7 @@ from beamtrack_collector.records import Singles, pose_times
 from beamtrack_inference.core.dataset import Dataset, Segment
 from beamtrack_inference.core.estimator import Weights
 from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.models.ddnd.ode import Adaptive
 from beamtrack_inference.models.ddnd.onnx_export import export
 from beamtrack_inference.models.ddnd.paper.networks import RNN, PublishedDDND, published_network
 from beamtrack_inference.models.ddnd.paper.sequences import Layout, padded
@@ -21,6 +22,7 @@ WINDOW = 8.0
 BATCH = 32
 LEARNING_RATE = 0.01
 ALPHA, BETA = 0.5, 0.1
+"""They set the weights of the loss (section V-A)."""
 STEPS = 20_000
 MAX_EPOCHS = 1_000
 VALIDATION_WINDOWS = 512
@@ -30,8 +32,9 @@ class Example(NamedTuple):
     """One window. Times are scaled, and positions are in metres from the origin."""
 
     steps: Singles
+    """The encoder's input; see `Layout.steps`."""
     sweeps: Singles
-    """(n, 1 + width) Times and features."""
+    """(n, 1 + sectors) Times and standardised SNRs, which the waveform decoder reconstructs."""
     labels: Singles
     """(m, 3) Times and positions; NaN where there is no pose."""
 
@@ -55,7 +58,11 @@ def measure(dataset: Dataset, options: Options) -> Layout:
 
 
 def examples(segments: Sequence[Segment], layout: Layout, *, dense: bool) -> list[Example]:
-    """The windows that have a label."""
+    """The windows that have a label.
+
+    The paper's dense labels end at a window's last sweep. These go on to the window's end,
+    because a track is read, and scored, between that sweep and the next window too.
+    """
     found = []
     for segment in segments:
         for sweeps in layout.tile(segment.sweeps):
@@ -65,10 +72,11 @@ def examples(segments: Sequence[Segment], layout: Layout, *, dense: bool) -> lis
             times = pose_times(start, end) if dense else segment.sweeps.between(start, end).time
             xy = segment.poses.at(times).xy - layout.origin
             if np.isfinite(xy).any():
-                inputs = np.column_stack([layout.times(sweeps), layout.features(sweeps)])
+                snr = layout.features(sweeps)[:, : layout.sectors]
+                waveform = np.column_stack([layout.times(sweeps), snr])
                 labels = np.column_stack([(times - first) / layout.window, xy])
                 found.append(
-                    Example(layout.steps(sweeps), inputs.astype("f4"), labels.astype("f4"))
+                    Example(layout.steps(sweeps), waveform.astype("f4"), labels.astype("f4"))
                 )
     return found
 
@@ -91,18 +99,22 @@ class PaperRecipe:
         )
         full = min(STEPS, MAX_EPOCHS * -(-len(self.examples) // BATCH))
         self.steps = max(1, round(options.effort * full))
-        self._batches = self._shuffle(np.random.default_rng(options.seed))
+        self.rng = np.random.default_rng(options.seed)
+        self._batches = self._shuffle()
 
     def learning_rate(self, done: float) -> float:
         return LEARNING_RATE
 
-    def _shuffle(self, rng: np.random.Generator) -> Iterator[list[Example]]:
-        """Epoch after epoch. A batch costs as much as its longest window, so like joins like."""
+    def _shuffle(self) -> Iterator[list[Example]]:
+        """Batches, epoch after epoch.
+
+        A batch takes as long as its longest window, so windows of similar length are put together.
+        """
         lengths = np.array([len(example.steps) for example in self.examples])
         while True:
-            order = np.argsort(lengths * rng.uniform(1, 1.4, len(lengths)))
+            order = np.argsort(lengths * self.rng.uniform(1, 1.4, len(lengths)))
             batches = np.array_split(order, -(-len(order) // BATCH))
-            for number in rng.permutation(len(batches)):
+            for number in self.rng.permutation(len(batches)):
                 yield [self.examples[row] for row in batches[number]]
 
     def collate(self, batch: Sequence[Example]) -> tuple[Tensor, ...]:
@@ -112,7 +124,13 @@ class PaperRecipe:
         )
 
     def loss(self) -> Tensor:
-        return self.loss_on(*self.collate(next(self._batches)))
+        batch = self.collate(next(self._batches))
+        if self.options.solver == "fixed":
+            return self.loss_on(*batch)
+        # Only the loss is solved adaptively: validation must judge the model as it is served.
+        assert isinstance(self.network, PublishedDDND)
+        with self.network.solved_by(Adaptive()):
+            return self.loss_on(*batch)
 
     def loss_on(self, steps: Tensor, sweeps: Tensor, labels: Tensor) -> Tensor:
         """Equation 29, or 28 with KL; for an RNN, the L1 error of its positions."""

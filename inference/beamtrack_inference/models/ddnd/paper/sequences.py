@@ -12,7 +12,7 @@ from beamtrack_inference.core.observations import Observations
 MAX_STEP = 1 / 8
 """No step of a solver is longer than this share of a window."""
 PATH_TIMES = np.arange(81) / 40
-"""Where a DDND's path is decoded: over its window and the next."""
+"""The times, in windows, at which a DDND's path is decoded: over its window and the next."""
 
 
 @dataclass(frozen=True)
@@ -28,20 +28,28 @@ class Layout:
     snr_mean: list[float]
     snr_spread: list[float]
     origin: tuple[float, float]
+    """The mean of the training poses."""
     spread: float
+    """Metres per unit of the position decoder's output."""
+
+    @property
+    def sectors(self) -> int:
+        return len(self.snr_mean)
 
     @property
     def width(self) -> int:
-        return len(self.snr_mean) + self.channels
+        """The number of features of a sweep."""
+        return self.sectors + self.channels
 
     @cached_property
-    def _standard(self) -> tuple[Singles, Singles, Singles]:
+    def _arrays(self) -> tuple[Singles, Singles, Singles]:
+        """Each sector's mean and spread, and each channel's one-hot flags."""
         mean, spread = np.array([self.snr_mean, self.snr_spread], dtype=np.float32)
         return mean, spread, np.eye(self.channels, dtype=np.float32)
 
     def features(self, sweeps: Observations) -> Singles:
-        """(n, width) Standardised SNRs (section IV), and which channel heard them."""
-        mean, spread, flags = self._standard
+        """(n, width) Standardised SNRs (section IV), then flags for the channel that heard them."""
+        mean, spread, flags = self._arrays
         snr = (np.fmax(sweeps.snr, self.snr_floor) - mean) / spread
         return np.concatenate([snr, flags[sweeps.channel]], axis=1)
 
@@ -51,7 +59,8 @@ class Layout:
     def steps(self, sweeps: Observations) -> Singles:
         """The rows that the recurrent network reads: features, a flag for a sweep, a duration.
 
-        An RNN reads forwards. The DDND reads backwards, and rows without a sweep cut long gaps.
+        An RNN reads forwards. The DDND reads backwards, so its durations are negative, and a gap
+        longer than MAX_STEP is cut into equal steps by rows that hold no sweep.
         """
         times, features = self.times(sweeps), self.features(sweeps)
         gaps = np.zeros(len(times))
@@ -77,7 +86,7 @@ class Layout:
 
 
 def padded(parts: Sequence[Singles], fill: float = 0.0) -> Singles:
-    """(windows, longest, ...) The parts, each filled up at its end. A row of zeros is no step."""
+    """(windows, longest, ...) The parts, each padded at its end. A zero row changes no state."""
     shape = (len(parts), max(map(len, parts)), *parts[0].shape[1:])
     table = np.full(shape, fill, dtype=np.float32)
     for row, part in zip(table, parts, strict=True):
