@@ -11,6 +11,7 @@ import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_inference.core.kinds import kind_named
+from beamtrack_inference.experiments.cache import run_key
 from beamtrack_inference.experiments.ddnd_studies import STUDIES, Entry
 from beamtrack_inference.experiments.label_free.studies import STUDIES as GENERATED
 from beamtrack_inference.experiments.results import Row, latent_figure, write_tables
@@ -96,7 +97,20 @@ class Experiment:
         return {trial.key(self._data): partial(trial.perform, self._data) for trial in trials}
 
     def _key(self, name: str, seed: int) -> str:
-        return f"{name}-seed{seed}{'-quick' if self.quick else ''}"
+        return run_key(f"{name}-seed{seed}", self.quick)
+
+    def _caption(self, name: str) -> str:
+        """How a study's figures came about."""
+        runs = f"Seeds: {self.seeds}." + " Quick." * self.quick
+        if name in GENERATED:
+            return f"Simulated. {runs}"
+        tested = [self.test.name if self.test else "its last tenth"]
+        tested += [self.other_day.name] if self.other_day and name == "day" else []
+        return (
+            "Simulated. " * self._data.material.simulated
+            + f"Trained on {', '.join(path.name for path in self.train)} and scored on "
+            + f"{' and '.join(tested)}, in metres. Effort: {self.effort:g}. {runs}"
+        )
 
     def _write_generated(self, name: str, done: Path) -> str:
         rows: list[Row] = []
@@ -107,7 +121,7 @@ class Experiment:
             ]
             for plot in source.glob("*.png"):
                 shutil.copy(plot, self.folder)
-        return write_tables(rows, self.folder / name)
+        return write_tables(rows, self.folder / name, self._caption(name))
 
     def _write_recorded(self, name: str, done: Path) -> str:
         rows: list[Row] = []
@@ -130,7 +144,7 @@ class Experiment:
         else:
             error_cdfs(shown).savefig(self.folder / f"{name}-cdf.png")
             tracks_over_truth(shown).savefig(self.folder / f"{name}-tracks.png")
-        return write_tables(rows, self.folder / name)
+        return write_tables(rows, self.folder / name, self._caption(name))
 
 
 def _summarise(errors: Sequence[Errors], prefix: str) -> dict[str, str | float]:

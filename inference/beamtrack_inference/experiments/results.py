@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 Row = Mapping[str, str | float]
-"""Its texts name it; its numbers are one seed's results."""
+"""One seed's results by column. Rows whose text columns are equal are averaged."""
 
 
-def write_tables(rows: Sequence[Row], stem: Path) -> str:
-    """Write every row as CSV, and their means over seeds as Markdown, which is also returned."""
+def write_tables(rows: Sequence[Row], stem: Path, caption: str) -> str:
+    """Write every row as CSV, and their means over seeds as Markdown. Gives that table."""
     columns = list(dict.fromkeys(name for row in rows for name in row))
     with stem.with_suffix(".csv").open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, columns)
@@ -27,7 +27,7 @@ def write_tables(rows: Sequence[Row], stem: Path) -> str:
         [_cell([r[c] for r in group if c in r]) for c in columns] for group in groups.values()
     ]
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    stem.with_suffix(".md").write_text(table, encoding="utf-8")
+    stem.with_suffix(".md").write_text(f"{caption}\n\n{table}", encoding="utf-8")
     return table
 
 

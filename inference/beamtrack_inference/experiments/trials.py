@@ -1,12 +1,12 @@
 """One training of one variant, and everything that the DDND paper's studies measure on it."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import joblib
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
@@ -14,6 +14,7 @@ from beamtrack_collector.records import Flags, Floats, pose_times, runs
 from beamtrack_inference.core.dataset import Segment
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.core.model import Model
+from beamtrack_inference.experiments.cache import run_key
 from beamtrack_inference.running.fixes import Job, solve
 from beamtrack_inference.running.tracks import NO_ODOMETRY
 from beamtrack_inference.scoring.scores import Errors
@@ -50,13 +51,8 @@ class Data:
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256()
-        for part in (self.material.segments, self.test, self.other_day):
-            digest.update(b"part")
-            for segment in part:
-                for array in (segment.sweeps.time, segment.sweeps.snr, segment.poses.xy):
-                    digest.update(array.tobytes())
-        return digest.hexdigest()
+        """Of all that was read. The notes only name the files, which may move."""
+        return str(joblib.hash((replace(self.material, notes=[]), self.test, self.other_day)))
 
     def in_corner(self, corner: str, xy: Floats) -> Flags:
         route = np.concatenate([segment.poses.xy for segment in self.material.segments])
@@ -92,9 +88,7 @@ class Trial:
     corner: str | None = None
 
     def key(self, data: Data) -> str:
-        """Names the trial and its data, so that resuming never takes results of another run."""
-        digest = hashlib.sha256(f"{self!r} {data.digest}".encode()).hexdigest()
-        return f"{self.options.kind}-seed{self.options.seed}-{digest[:12]}"
+        return run_key(f"{self.options.kind}-seed{self.options.seed}", self, data.digest)
 
     def perform(self, data: Data, folder: Path) -> None:
         model = fit(data.without(self.corner) if self.corner else data.material, self.options)

@@ -1,14 +1,17 @@
 import os
 import sys
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.experiments import cache
 from beamtrack_inference.experiments.experiment import Experiment
 from beamtrack_inference.experiments.results import write_tables
 from beamtrack_inference.experiments.runner import Runner
-from beamtrack_inference.experiments.trials import CORNERS, Data
+from beamtrack_inference.experiments.trials import CORNERS, Data, Trial
 from tests.isolation import run_isolated
 
 
@@ -32,9 +35,46 @@ def test_a_run_that_stopped_resumes_with_what_is_left(tmp_path):
     assert sorted(file.read_text() for file in tmp_path.glob("*/result")) == ["a", "b"]
 
 
+def test_a_run_is_reused_only_for_the_same_data_and_options(training_drive):
+    data, trial = Data.read([training_drive], None, None), Trial(Options("knn"))
+    assert trial.key(data) == trial.key(Data.read([training_drive], None, None))
+    first, *rest = data.material.segments
+    sweeps, poses, odometry, inputs = (
+        first.sweeps,
+        first.poses,
+        first.odometry,
+        data.material.inputs,
+    )
+    segments = [
+        replace(first, sweeps=replace(sweeps, channel=sweeps.channel + 1)),
+        replace(first, sweeps=replace(sweeps, arrival=sweeps.arrival + 1)),
+        replace(first, poses=replace(poses, yaw=poses.yaw + 1)),
+        replace(first, poses=replace(poses, time=poses.time + 1)),
+        replace(first, odometry=replace(odometry, xy=odometry.xy + 1)),
+    ]
+    renamed = replace(inputs, channels=tuple((f"{r}!", d) for r, d in inputs.channels))
+    materials = [replace(data.material, segments=[segment, *rest]) for segment in segments]
+    materials += [data.material, replace(data.material, inputs=renamed)]
+    keys = [trial.key(replace(data, material=material)) for material in materials]
+    keys += [trial.key(replace(data, test=[])), Trial(Options("knn", effort=2)).key(data)]
+    assert len(set(keys)) == len(keys)
+
+
+def test_a_run_is_not_reused_once_the_code_has_changed(tmp_path, monkeypatch):
+    assert {"fitting.py", "ode.py", "records.py"} < {path.name for path in cache.source_files()}
+    source = tmp_path / "model.py"
+    monkeypatch.setattr(cache, "source_files", lambda: [source])
+    monkeypatch.setattr(cache, "code_digest", cache.code_digest.__wrapped__)
+    keys = []
+    for text in ("STEPS = 1", "STEPS = 2", "STEPS = 1"):
+        source.write_text(text)
+        keys.append(cache.run_key("study"))
+    assert keys[0] == keys[2] != keys[1]
+
+
 def test_tables_average_over_seeds(tmp_path):
     rows = [{"variant": "a", "seed": seed, "mean": mean} for seed, mean in enumerate([1, 3])]
-    assert "| a | 2.00 ± 1.41 |" in write_tables(rows, tmp_path / "study")
+    assert "| a | 2.00 ± 1.41 |" in write_tables(rows, tmp_path / "study", "Two seeds.")
 
 
 def test_training_never_sees_the_test_part_or_a_cropped_corner(training_drive):

@@ -3,7 +3,8 @@ import pytest
 from sklearn.manifold import Isomap
 
 from beamtrack_inference.experiments.label_free import rivals, scenes
-from beamtrack_inference.experiments.label_free.studies import STUDIES
+from beamtrack_inference.experiments.label_free.inverse import learn_inverse
+from beamtrack_inference.experiments.label_free.studies import MOTION, STUDIES
 
 
 def test_the_registration_error_ignores_only_affine_maps():
@@ -25,8 +26,17 @@ def test_a_study_sets_the_method_beside_its_rivals(name, tmp_path):
     rows = {row.pop("method"): row for row in STUDIES[name](tmp_path, 0, True)}
     assert {"spectral", "spectral, refined", "KPCA", "Isomap", "LLE", "ST-Isomap"} <= set(rows)
     assert all(np.isfinite([*row.values()]).all() for row in rows.values())
-    assert rows["spectral, refined"]["of best rival"] < rows["KPCA"]["of best rival"]
+    assert min(rows[rival]["of best rival"] for rival in rivals.RIVALS) == 1
     assert (tmp_path / f"{name}-0.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_on_the_rolled_walk_the_refined_map_beats_the_best_rival_at_its_best():
+    rng = np.random.default_rng(0)
+    scene = scenes.rolled_walk(rng, 600)
+    ours = learn_inverse(scene.time, scene.rows, MOTION, 240, rng).refined(scene.rows)
+    others = rivals.tuned(scene.rows, scene.xy, quick=False).values()
+    best = min(rivals.registration_error(rival.xy, scene.xy) for rival in others)
+    assert rivals.registration_error(ours, scene.xy) < best
 
 
 def test_perturbed_priors_give_a_spread_of_errors(tmp_path):
