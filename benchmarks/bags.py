@@ -1,7 +1,9 @@
-"""Poses from bags full of scans, against a rosbags loop that only decodes every message.
+"""Poses from bags full of scans, against a rosbags loop that only decodes the topics with poses.
 
-Each bag is two minutes of a robot: two TF edges and /odom at 20 Hz, and scans of 1,080 rays.
-Times are CPU seconds, the best of five turns. Memory is the peak of Python's allocations.
+The loop skips the scans, and neither composes TF nor resamples, as beamtrack does.
+
+Each bag is ten minutes of a robot: two TF edges and /odom at 20 Hz, and scans of 1,080 rays.
+Times are CPU seconds, the best of three turns. Memory is the peak of Python's allocations.
 """
 
 import time
@@ -12,13 +14,14 @@ from tempfile import TemporaryDirectory
 
 from rosbags.highlevel import AnyReader
 
+from beamtrack_collector.bags.messages import POSE_TYPES
 from beamtrack_collector.bags.reading import read_bag
 from beamtrack_collector.bags.sources import Sources
 from tests.bags import FORMS, START, BagMaker
 
-SECONDS = 120
-SCAN_RATES = (40, 160)
-TURNS = 5
+SECONDS = 600
+SCAN_RATES = (10, 40)
+TURNS = 3
 
 
 def make_bag(folder: Path, form: str, scan_rate: int) -> Path:
@@ -35,9 +38,10 @@ def read_poses(bag: Path) -> None:
     assert len(sources.motion(sources.choose()).resampled().poses) == SECONDS * 10 + 1
 
 
-def decode_everything(bag: Path) -> None:
+def decode_pose_topics(bag: Path) -> None:
     with AnyReader([bag]) as reader:
-        for connection, _, data in reader.messages():
+        wanted = [each for each in reader.connections if each.msgtype in POSE_TYPES]
+        for connection, _, data in reader.messages(wanted):
             reader.deserialize(data, connection.msgtype)
 
 
@@ -58,7 +62,7 @@ def peak_megabytes(work: Callable[[Path], None], bag: Path) -> float:
 def main() -> None:
     print("| Format | Scans | beamtrack | rosbags loop | Ratio | beamtrack memory | Loop memory |")
     print("|---|---|---|---|---|---|---|")
-    works = (read_poses, decode_everything)
+    works = (read_poses, decode_pose_topics)
     for form in FORMS:
         for rate in SCAN_RATES:
             with TemporaryDirectory() as folder:

@@ -82,6 +82,8 @@ class BagMaker:
         """Make the file `path`.bag or the folder `path`, and return its path."""
         if self.form == "bag":
             writer = rosbag1.Writer(path := path.with_suffix(".bag"))
+            if compression:
+                writer.set_compression(rosbag1.Writer.CompressionFormat[compression])
         else:
             plugins = {"db3": rosbag2.StoragePlugin.SQLITE3, "mcap": rosbag2.StoragePlugin.MCAP}
             writer = rosbag2.Writer(path, version=8, storage_plugin=plugins[self.form])

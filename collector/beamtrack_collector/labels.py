@@ -8,7 +8,7 @@ import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.recording import RecordingWriter
-from beamtrack_collector.records import MAX_TIME_ERROR, Flags, Floats, PoseKind, Poses, Sweeps
+from beamtrack_collector.records import MAX_TIME_ERROR, Flags, Floats, PoseKind, Poses
 from beamtrack_collector.resampling import Motion, Trajectory
 
 SLACK = 1e-5
@@ -35,10 +35,6 @@ class SweepTimes:
                 "so none can be given a pose; record with `beamtrack collect`"
             )
         return times
-
-
-def station_rows(sweeps: Sweeps) -> dict[str, Flags]:
-    return {name: sweeps.station == name for name in dict.fromkeys(sweeps.station.tolist())}
 
 
 def labelled(poses: Poses, times: Floats) -> Flags:

@@ -1,6 +1,6 @@
 """Sweeps, poses and events as columns. Units are metres, radians, dB and Unix seconds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import pi, tau
@@ -142,6 +142,15 @@ class Sweeps:
 
     def by_time(self) -> Self:
         return self[np.argsort(self.time, kind="stable")]
+
+    def station_rows(self) -> dict[str, Flags]:
+        """Which rows are each station's."""
+        return {name: self.station == name for name in dict.fromkeys(self.station.tolist())}
+
+    def by_link(self) -> Iterator[Self]:
+        """One station's sweeps, split by router and direction. SNRs compare only within these."""
+        for router, direction in sorted(set(zip(self.router, self.direction, strict=True))):
+            yield self[(self.router == router) & (self.direction == direction)]
 
     def snr_of(self, sectors: Integers) -> Singles:
         """(n, len(sectors)) SNRs of the given sectors; NaN for one that these sweeps lack."""

@@ -24,6 +24,11 @@ def from_yaw(yaw: Floats) -> Floats:
     return np.column_stack([np.zeros((len(yaw), 2)), np.sin(half), np.cos(half)])
 
 
+def inverse(quaternions: Floats) -> Floats:
+    """Of unit quaternions."""
+    return np.hstack([-quaternions[:, :3], quaternions[:, 3:]])
+
+
 def multiply(first: Floats, second: Floats) -> Floats:
     u, a, v, b = first[:, :3], first[:, 3:], second[:, :3], second[:, 3:]
     return np.hstack([a * v + b * u + np.cross(u, v), a * b - (u * v).sum(axis=1, keepdims=True)])
@@ -37,7 +42,8 @@ def rotate(quaternions: Floats, vectors: Floats) -> Floats:
 def slerp(first: Floats, second: Floats, share: Floats) -> Floats:
     """Turn `share` of the short way from each of `first` to each of `second`."""
     cosine = (first * second).sum(axis=1)
+    # The usual weights sin(share * angle), written with sinc so that they hold at an angle of 0.
     angle = np.arccos(np.minimum(np.abs(cosine), 1)) / np.pi
-    stay = (1 - share) * np.sinc((1 - share) * angle)
-    go = np.copysign(share * np.sinc(share * angle), cosine)
-    return normalised(stay[:, None] * first + go[:, None] * second)
+    first_weight = (1 - share) * np.sinc((1 - share) * angle)
+    second_weight = np.copysign(share * np.sinc(share * angle), cosine)
+    return normalised(first_weight[:, None] * first + second_weight[:, None] * second)

@@ -25,15 +25,9 @@ def alike_pairs(blocks: Iterable[Sweeps], queries: int) -> Floats:
     pairs = [
         _neighbours(link.time, link.snr, queries * len(link) // len(block))
         for block in blocks
-        for link in links(block)
+        for link in block.by_link()
     ]
     return np.unique(np.sort(np.concatenate([np.empty((0, 2)), *pairs]), axis=1), axis=0)
-
-
-def links(sweeps: Sweeps) -> Iterator[Sweeps]:
-    """The sweeps of each router and direction, since only those can be compared."""
-    for router, direction in sorted(set(zip(sweeps.router, sweeps.direction, strict=True))):
-        yield sweeps[(sweeps.router == router) & (sweeps.direction == direction)]
 
 
 def sample_blocks(chunks: Iterable[Sweeps], seconds: float) -> Iterator[Sweeps]:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beamtrack_collector.alignment.pairs import links
 from beamtrack_collector.alignment.search import GROUPS, time_groups
 from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, Sweeps
 
@@ -46,7 +45,7 @@ def refine(sweeps: Sweeps, poses: Poses, around: float, reach: float) -> Fit | N
         poses.time, (poses.xy - poses.xy.mean(axis=0)) / (PLACE_SCALE * radius), poses.yaw
     )
     sweeps = sweeps[_labelled_throughout(route, sweeps.time + around, reach + step)][:MAX_SWEEPS]
-    maps = [_Map(link, route, around) for link in links(sweeps) if len(link) >= MIN_SWEEPS]
+    maps = [_Map(link, route, around) for link in sweeps.by_link() if len(link) >= MIN_SWEEPS]
     if not maps:
         return None
     times = np.concatenate([each.time for each in maps])

@@ -24,6 +24,13 @@ POSE_TYPES = {
     "geometry_msgs/msg/PoseWithCovarianceStamped",
 }
 MAX_LAYOUTS = 2000
+STAMP_BYTES = 8
+"""Seconds and nanoseconds, as two uint32."""
+POSE_BYTES = 56
+"""A position and a quaternion, as seven float64."""
+CDR_HEADER_BYTES = 4
+CDR_BYTE_ORDERS = {b"\0\0": ">", b"\0\1": "<"}
+"""By the first two bytes of a ROS 2 message."""
 
 STAMP, RECORDED, POSITION, ROTATION = 0, 1, slice(2, 5), slice(5, 9)
 """The columns of decoded rows. Both times are in seconds."""
@@ -32,12 +39,13 @@ STAMP, RECORDED, POSITION, ROTATION = 0, 1, slice(2, 5), slice(5, 9)
 @dataclass(frozen=True)
 class Topic:
     name: str
-    """With one slash before it, however the bag spells it."""
+    """With one slash before each part, however the bag spells it."""
     type: str
     ros1: bool
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", f"/{self.name.lstrip('/')}")
+        parts = filter(None, self.name.split("/"))
+        object.__setattr__(self, "name", "/" + "/".join(parts))
         object.__setattr__(self, "type", self.type.replace(OLD_TRANSFORMS, TRANSFORMS))
 
 
@@ -46,27 +54,27 @@ class _Layout:
 
     def __init__(self, message: bytes, topic: Topic) -> None:
         self._message, self._ros1 = message, topic.ros1
-        self._place = 0
+        self._offset = 0
         self.fixed: list[int] = []
-        """The bytes that another message must share to have this layout."""
+        """The offsets of the bytes that another message must share to have this layout."""
         self.order = "<"
         if not topic.ros1:
-            self.order = {b"\0\0": ">", b"\0\1": "<"}[self._fixed(2)]
-            self._skip(2)
+            self.order = CDR_BYTE_ORDERS[self._fixed(2)]
+            self._offset = CDR_HEADER_BYTES
         self.poses: list[tuple[str, str, int, int]] = []
-        """Frame, child frame, and the places of the stamp and the seven numbers."""
+        """Frame, child frame, and the byte offsets of the stamp and the pose."""
         for _ in range(self._count() if topic.type == TRANSFORMS else 1):
             self._skip(4 * topic.ros1)  # the header's sequence number
-            stamp = self._skip(8, align=4)
+            stamp = self._skip(STAMP_BYTES, align=4)
             frame = self._name()
             child = self._name() if topic.type in WITH_CHILD else ""
-            self.poses.append((frame, child, stamp, self._skip(56, align=8)))
+            self.poses.append((frame, child, stamp, self._skip(POSE_BYTES, align=8)))
 
     def _skip(self, size: int, align: int = 1) -> int:
-        # CDR aligns from the end of its four-byte header; ROS 1 does not align.
-        start = self._place + (0 if self._ros1 else (4 - self._place) % align)
-        self._place = start + size
-        if self._place > len(self._message):
+        # CDR aligns fields from the end of its header; ROS 1 does not align.
+        start = self._offset + (0 if self._ros1 else (CDR_HEADER_BYTES - self._offset) % align)
+        self._offset = start + size
+        if self._offset > len(self._message):
             raise ValueError("a message is cut short")
         return start
 
@@ -98,8 +106,10 @@ def decode(
             layout = _Layout(table[0].tobytes(), topic)
             alike = (table[:, layout.fixed] == table[0, layout.fixed]).all(axis=1)
             for frame, child, stamp, pose in layout.poses:
-                whole, nanos = _numbers(table[alike, stamp : stamp + 8], f"{layout.order}u4").T
-                values = _numbers(table[alike, pose : pose + 56], f"{layout.order}f8")
+                whole, nanos = _numbers(
+                    table[alike, stamp : stamp + STAMP_BYTES], f"{layout.order}u4"
+                ).T
+                values = _numbers(table[alike, pose : pose + POSE_BYTES], f"{layout.order}f8")
                 yield frame, child, np.column_stack([whole + nanos / 1e9, times[alike], values])
             table, times = table[~alike], times[~alike]
             if not len(table):

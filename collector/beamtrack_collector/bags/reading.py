@@ -14,27 +14,39 @@ import yaml
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.bags.messages import POSE_TYPES, Topic, decode
 from beamtrack_collector.bags.samples import Samples, Spool
-from beamtrack_collector.bags.storage import Piece, Progress, Wanted, read_db3, read_mcap, read_ros1
+from beamtrack_collector.bags.storage.batches import (
+    Batch,
+    Reader,
+    ShareRead,
+    TopicFilter,
+    decompress,
+)
+from beamtrack_collector.bags.storage.db3 import read_db3
+from beamtrack_collector.bags.storage.mcap import read_mcap
+from beamtrack_collector.bags.storage.ros1 import read_ros1
 from beamtrack_collector.files import require_file
 from beamtrack_collector.records import Floats
 
 SUFFIXES = (".bag", ".active", ".db3", ".mcap", ".zstd")
-FORMATS = {
+FORMATS: dict[bytes, tuple[Reader, str]] = {
     b"#ROSBAG": (read_ros1, "`rosbag reindex`"),
     b"\x89MCAP": (read_mcap, "`mcap recover`"),
     b"SQLite format 3": (read_db3, "`sqlite3 FILE .recover | sqlite3 NEW.db3`"),
 }
-ZSTD = b"\x28\xb5\x2f\xfd"
+"""By the bytes that a file starts with: its reader, and the command that repairs it."""
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+APPLICATION_ID = slice(68, 72)
+"""Where an SQLite file names its application. A recording is one too, and is named BEAM."""
 BATCH_MESSAGES = 5000
 
-Link = tuple[Topic, str, str]
+Series = tuple[Topic, str, str]
 """A topic, a frame, and the frame whose pose it gives ("" where messages name none)."""
 
 
 @dataclass(frozen=True)
 class Bag:
     name: str
-    links: dict[Link, Samples]
+    series: dict[Series, Samples]
     topics: list[str]
     """All that the bag has, whether read or not."""
 
@@ -43,10 +55,10 @@ def is_bag(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in (*SUFFIXES, ".yaml")
 
 
-def read_bag(paths: Sequence[Path], progress: Progress = lambda share: None) -> Bag:
+def read_bag(paths: Sequence[Path], progress: ShareRead = lambda share: None) -> Bag:
     """Read files and folders as the splits of one bag."""
     files = [file for path in paths for file in _files(path)]
-    links: dict[Link, Samples] = defaultdict(partial(Samples, Spool()))
+    series: dict[Series, Samples] = defaultdict(partial(Samples, Spool()))
     topics: set[str] = set()
 
     def wanted(topic: Topic) -> bool:
@@ -57,9 +69,9 @@ def read_bag(paths: Sequence[Path], progress: Progress = lambda share: None) -> 
         progress((done + share) / len(files))
 
     for done, file in enumerate(files):
-        for link, rows in _read_file(file, file, wanted, partial(report, done)):
-            links[link].add(rows)
-    return Bag(str(paths[0]), links, sorted(topics))
+        for key, rows in _read_file(file, file, wanted, partial(report, done)):
+            series[key].add(rows)
+    return Bag(str(paths[0]), series, sorted(topics))
 
 
 def _files(path: Path) -> list[Path]:
@@ -92,16 +104,17 @@ def _listed_files(metadata: Path) -> list[str]:
 
 
 def _read_file(
-    path: Path, shown: Path, wanted: Wanted, progress: Progress
-) -> Iterator[tuple[Link, Floats]]:
+    path: Path, shown: Path, wanted: TopicFilter, progress: ShareRead
+) -> Iterator[tuple[Series, Floats]]:
+    """`shown` is the name for errors, which differs from `path` once a file is unpacked."""
     with path.open("rb") as file:
-        start = file.read(72)
-    if start.startswith(ZSTD) and path == shown:
+        start = file.read(APPLICATION_ID.stop)
+    if start.startswith(ZSTD_MAGIC) and path == shown:
         with TemporaryDirectory() as folder:
             yield from _read_file(_unpack(path, Path(folder, "bag")), path, wanted, progress)
         return
     known = [entry for magic, entry in FORMATS.items() if start.startswith(magic)]
-    if not known or start[68:] == b"BEAM":
+    if not known or start[APPLICATION_ID] == b"BEAM":
         raise BeamtrackError(f"{shown}: is not a ROS bag (.bag, .db3, .mcap or a folder of them)")
     read, repair = known[0]
     try:
@@ -123,20 +136,22 @@ def _unpack(path: Path, target: Path) -> Path:
     return target
 
 
-def _decoded(pieces: Iterator[Piece]) -> Iterator[tuple[Link, Floats]]:
+def _decoded(batches: Iterator[Batch]) -> Iterator[tuple[Series, Floats]]:
+    """Gather each topic's messages into large batches, which decode much faster."""
     waiting: dict[Topic, tuple[list[int], list[bytes]]] = defaultdict(lambda: ([], []))
 
-    def flush(topic: Topic) -> Iterator[tuple[Link, Floats]]:
+    def flush(topic: Topic) -> Iterator[tuple[Series, Floats]]:
         times, messages = waiting.pop(topic)
-        if messages and not topic.ros1 and messages[0].startswith(ZSTD):
-            messages = [pa.input_stream(pa.py_buffer(each), "zstd").read() for each in messages]
+        if messages and not topic.ros1 and messages[0].startswith(ZSTD_MAGIC):
+            messages = [decompress(each, "zstd") for each in messages]
         for frame, child, rows in decode(topic, times, messages):
             yield (topic, frame, child), rows
 
-    for topic, times, messages in pieces:
-        waiting[topic][0].extend(times)
-        waiting[topic][1].extend(messages)
-        if len(waiting[topic][0]) >= BATCH_MESSAGES:
-            yield from flush(topic)
+    for batch in batches:
+        times, messages = waiting[batch.topic]
+        times.extend(batch.recorded)
+        messages.extend(batch.messages)
+        if len(messages) >= BATCH_MESSAGES:
+            yield from flush(batch.topic)
     for topic in list(waiting):
         yield from flush(topic)

@@ -1,5 +1,6 @@
-"""Decoded rows that wait on disk, so that only the edges in use take memory."""
+"""Decoded rows that wait on disk, so that only the chosen source takes memory."""
 
+import os
 import weakref
 from dataclasses import dataclass, field
 from tempfile import SpooledTemporaryFile
@@ -9,14 +10,14 @@ import numpy as np
 from beamtrack_collector.bags.messages import RECORDED, ROTATION, STAMP
 from beamtrack_collector.records import Floats
 
-IN_MEMORY = 16 << 20
+MAX_BYTES_IN_MEMORY = 16 << 20
 
 
 class Spool:
     """A scratch file that lasts as long as any samples in it."""
 
     def __init__(self) -> None:
-        self.file = SpooledTemporaryFile(IN_MEMORY)  # noqa: SIM115
+        self.file = SpooledTemporaryFile(MAX_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
 
@@ -26,18 +27,20 @@ class Samples:
 
     spool: Spool
     pieces: list[tuple[int, int]] = field(default_factory=list)
-    """Places and sizes in the spool, in bytes."""
+    """Offsets and sizes in the spool, in bytes."""
     stamped: bool = False
+    """Whether any row has a stamp other than zero."""
 
     def add(self, rows: Floats) -> None:
-        self.pieces.append((self.spool.file.seek(0, 2), self.spool.file.write(rows.tobytes())))
+        offset = self.spool.file.seek(0, os.SEEK_END)
+        self.pieces.append((offset, self.spool.file.write(rows.tobytes())))
         self.stamped |= bool(rows[:, STAMP].any())
 
     def rows(self) -> Floats:
         """In the order of recording."""
         data = bytearray()
-        for place, size in self.pieces:
-            self.spool.file.seek(place)
+        for offset, size in self.pieces:
+            self.spool.file.seek(offset)
             data += self.spool.file.read(size)
         rows = np.frombuffer(data).reshape(-1, ROTATION.stop)
         return rows[np.argsort(rows[:, RECORDED], kind="stable")]

@@ -9,8 +9,8 @@ from beamtrack_collector.bags.reading import Bag
 from beamtrack_collector.bags.transforms import Hop, compose
 from beamtrack_collector.resampling import Motion
 
-BASES = ("base_link", "base_footprint")
-COMMANDS = ("goal", "initialpose", "target", "setpoint")
+BASE_FRAMES = ("base_link", "base_footprint")
+COMMAND_WORDS = ("goal", "initialpose", "target", "setpoint")
 """Topics with these words say where a robot should be, or is guessed to be."""
 MAX_LISTED = 12
 
@@ -25,7 +25,8 @@ class Source:
     hops: tuple[Hop, ...]
     robot: str
     """The namespace or frame prefix that sets it apart from other robots; often empty."""
-    wheels: bool = False
+    is_odometry: bool = False
+    """Whether it is a topic of Odometry messages."""
 
     @property
     def in_map(self) -> bool:
@@ -68,13 +69,13 @@ class Sources:
         raise self._refusal(f"{name} {problem}", found)
 
     def in_map(self) -> list[Source]:
-        """The best map-frame source of each robot: TF, which has no gaps at rest, or a topic."""
+        """Each robot's source in the map frame. TF comes first, since it has no gaps at rest."""
         chains = [chain for chain in self._chains if chain.in_map]
         robots = {chain.robot for chain in chains}
         topics = [
             source
             for source in self._topics
-            if source.in_map and not any(word in source.name for word in COMMANDS)
+            if source.in_map and not any(word in source.name for word in COMMAND_WORDS)
         ]
         # With one robot, any topic may be its own, whatever the namespace.
         return chains + [each for each in topics if len(robots) != 1 and each.robot not in robots]
@@ -96,19 +97,20 @@ class Sources:
 
     def odometry(self, poses: Source) -> Source | None:
         """The wheel odometry of the robot that `poses` follows, if the bag makes it plain."""
-        drifting = [
+        in_odom = [
             source
             for source in (*self._topics, *self._chains)
-            if _leaf(source.frame).startswith("odom") and (source.wheels or ":" in source.name)
+            if _leaf(source.frame).startswith("odom") and (source.is_odometry or ":" in source.name)
         ]
         if len({source.robot for source in (*self._chains, *self.in_map())}) > 1 or any(
-            source.robot == poses.robot for source in drifting
+            source.robot == poses.robot for source in in_odom
         ):
-            drifting = [source for source in drifting if source.robot == poses.robot]
+            in_odom = [source for source in in_odom if source.robot == poses.robot]
+        # In order of preference: the topic /odom, the TF chain from odom, any other.
         for choice in (
-            [source for source in drifting if _leaf(source.name) == "odom"],
-            [source for source in drifting if not source.wheels],
-            drifting,
+            [source for source in in_odom if _leaf(source.name) == "odom"],
+            [source for source in in_odom if not source.is_odometry],
+            in_odom,
         ):
             if len(choice) == 1:
                 return choice[0]
@@ -139,9 +141,9 @@ class Sources:
 
 
 def _trees(bag: Bag) -> dict[str, Tree]:
-    """A tree for each TF topic, with the edges of its static twin."""
+    """A tree for each TF topic, with the edges of the `_static` topic that goes with it."""
     trees: dict[str, Tree] = defaultdict(dict)
-    for (topic, frame, child), samples in bag.links.items():
+    for (topic, frame, child), samples in bag.series.items():
         if topic.type == TRANSFORMS:
             tree = trees[topic.name.removesuffix("_static")]
             static = topic.name.endswith("_static") or not samples.stamped
@@ -158,10 +160,10 @@ def _topic_sources(bag: Bag) -> list[Source]:
             frame,
             (Hop(topic.name, samples, static=False),),
             _prefix(child) or _prefix(topic.name).partition("/")[0],
-            wheels=topic.type == ODOMETRY,
+            is_odometry=topic.type == ODOMETRY,
         )
         for (topic, frame, child), samples in sorted(
-            bag.links.items(), key=lambda item: item[0][0].name
+            bag.series.items(), key=lambda item: item[0][0].name
         )
         if topic.type != TRANSFORMS
     ]
@@ -171,7 +173,10 @@ def _robots(tree: Tree) -> list[str]:
     """One base frame for each prefix or, in a tree without any, every frame that moves."""
     frames = sorted({frame for pair in tree for frame in pair})
     bases = {
-        _prefix(frame): frame for base in BASES[::-1] for frame in frames if _leaf(frame) == base
+        _prefix(frame): frame
+        for base in BASE_FRAMES[::-1]
+        for frame in frames
+        if _leaf(frame) == base
     }
     return list(bases.values()) or sorted(
         child for (_, child), hop in tree.items() if not hop.static
@@ -179,7 +184,7 @@ def _robots(tree: Tree) -> list[str]:
 
 
 def _fixed_frames(tree: Tree, base: str) -> list[str]:
-    """Those above a base that are called map or odom, and the root."""
+    """The root of a base frame's tree, and the base's ancestors that are called map or odom."""
     parents = {child: parent for parent, child in tree}
     above = [base]
     while above[-1] in parents:

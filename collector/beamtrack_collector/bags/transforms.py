@@ -17,7 +17,7 @@ Transform = tuple[Floats, Floats]
 """(n, 3) translations and (n, 4) rotations"""
 
 TURN_RADIUS = 1.0
-"""A localiser's turn counts as a jump by the arc that it sweeps at this many metres."""
+"""Metres. A localiser's correction of the heading is measured as an arc of this radius."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ class _Edge:
 
     def at(self, stamps: Floats) -> Transform:
         """Beyond its ends an edge holds still; callers keep within the span."""
-        place = np.interp(stamps, self.stamp, np.arange(len(self.stamp), dtype=np.float64))
-        before = place.astype(np.int64)
-        after, share = np.minimum(before + 1, len(self.stamp) - 1), place - before
+        row = np.interp(stamps, self.stamp, np.arange(len(self.stamp), dtype=np.float64))
+        before = row.astype(np.int64)
+        after, share = np.minimum(before + 1, len(self.stamp) - 1), row - before
         position = self._position[before]
         position += share[:, None] * (self._position[after] - position)
         rotation = rotations.slerp(self._rotation[before], self._rotation[after], share)
         if self.hop.reversed:
-            rotation *= (-1, -1, -1, 1)
+            rotation = rotations.inverse(rotation)
             position = -rotations.rotate(rotation, position)
         return position, rotation
 
@@ -72,8 +72,8 @@ def compose(hops: Sequence[Hop], frame: str, source: str) -> Motion:
             "their publishers use different clocks, so check use_sim_time"
         )
     holes = [
-        find_holes(edge.stamp, _steps(edge, edges[place + 1 :], corrects=edge is not moving[-1]))
-        for place, edge in enumerate(edges)
+        find_holes(edge.stamp, _steps(edge, edges[index + 1 :], corrects=edge is not moving[-1]))
+        for index, edge in enumerate(edges)
         if edge in moving
     ]
     gaps, jumps = map(np.concatenate, zip(*holes, strict=True))
@@ -99,7 +99,9 @@ def _chain(edges: Sequence[_Edge], stamps: Floats) -> Transform:
 def _steps(edge: _Edge, below: Sequence[_Edge], *, corrects: bool) -> Floats:
     """How far each change of one edge moves the robot.
 
-    Far from the origin of `odom`, a small turn of map>odom moves it by metres, not the robot.
+    The edge's own translation would mislead: far from the origin of `odom`, a small correction of
+    the heading changes map>odom by metres while the robot stays where it is. `corrects` marks a
+    localiser's edge, whose turns count as well.
     """
     steps = [np.empty(0)]
     for first in range(0, len(edge.stamp) - 1, BATCH):

@@ -11,7 +11,6 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from beamtrack_collector.export.selection import KINDS, Selection
-from beamtrack_collector.labels import station_rows
 from beamtrack_collector.records import Poses, Sweeps
 from beamtrack_collector.rotations import from_yaw
 from beamtrack_collector.tables.poses import FRAMES, pose_columns, pose_table
@@ -33,15 +32,15 @@ def write_csv(selection: Selection, folder: Path) -> None:
 
 def write_parquet(selection: Selection, folder: Path) -> None:
     metadata = selection.recording.metadata
-    about = {"beamtrack": json.dumps({key: metadata.get(key) for key in ("map", "origin")})}
+    file_metadata = {"beamtrack": json.dumps({key: metadata.get(key) for key in ("map", "origin")})}
     sweeps = (_with_poses(selection, chunk) for chunk in selection.sweeps())
-    _write_parquet(folder / "sweeps.parquet", sweeps, about)
+    _write_parquet(folder / "sweeps.parquet", sweeps, file_metadata)
     for kind in KINDS:
         batches = (
             pose_columns(poses, station=name, frame=poses.frame)
             for name, poses in selection.poses(kind)
         )
-        _write_parquet(folder / f"{kind}.parquet", batches, about)
+        _write_parquet(folder / f"{kind}.parquet", batches, file_metadata)
 
 
 def write_tum(selection: Selection, folder: Path) -> None:
@@ -49,22 +48,23 @@ def write_tum(selection: Selection, folder: Path) -> None:
     for kind in KINDS:
         for name, poses in selection.poses(kind):
             columns = [poses.time, *poses.xy.T, np.zeros(len(poses)), *from_yaw(poses.yaw).T]
-            suffix = f"-{selection.plain_names[name]}" if len(selection.stations) > 1 else ""
+            suffix = f"-{selection.safe_names[name]}" if len(selection.stations) > 1 else ""
             table = pa.table(columns, names=["t", "x", "y", "z", "qx", "qy", "qz", "qw"])
             pyarrow.csv.write_csv(table, folder / f"{kind}{suffix}.tum", options)
 
 
 def _with_poses(selection: Selection, sweeps: Sweeps) -> Columns:
-    rows = np.full((len(sweeps), 4), np.nan)
-    for name, own in station_rows(sweeps).items():
+    """The sweeps' columns, after the pose of each sweep that has one."""
+    rows = np.full((len(sweeps), 4), np.nan)  # as Poses.rows() has them
+    for name, own in sweeps.station_rows().items():
         own &= sweeps.well_dated
         poses = selection.recording.poses(name, sweeps.time[0] - 1, sweeps.time[-1] + 1)
         rows[own] = poses.at(sweeps.time[own]).rows()
     return {**pose_columns(Poses.from_rows(rows)), **sweep_columns(sweeps)}
 
 
-def _write_parquet(path: Path, batches: Iterable[Columns], about: dict[str, str]) -> None:
-    tables = (table.replace_schema_metadata(about) for table in arrow_tables(batches))
+def _write_parquet(path: Path, batches: Iterable[Columns], file_metadata: dict[str, str]) -> None:
+    tables = (table.replace_schema_metadata(file_metadata) for table in arrow_tables(batches))
     if (first := next(tables, None)) is None:
         return
     with pyarrow.parquet.ParquetWriter(path, first.schema, compression="zstd") as writer:

@@ -12,6 +12,7 @@ from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import PoseKind, Poses, Sweeps
 
 KINDS: tuple[PoseKind, ...] = ("poses", "odometry")
+MAX_NAME_LENGTH = 100
 
 
 class Selection:
@@ -19,7 +20,7 @@ class Selection:
         self.recording, self._station, self._progress = recording, station, progress
         whole = station is None and recording.stations
         self.stations = recording.stations if whole else [recording.station(station)]
-        self.plain_names = _plain_names(self.stations)
+        self.safe_names = _safe_names(self.stations)
         """Each station's name as it can stand in a file's name or a ROS topic."""
         # Fixed now, since a collector may still be adding to the recording.
         self.sectors = np.array(recording.sectors)
@@ -32,7 +33,7 @@ class Selection:
             yield replace(chunk, sectors=self.sectors, snr=chunk.snr_of(self.sectors))
 
     def poses(self, kind: PoseKind) -> Iterator[tuple[str, Poses]]:
-        """Of each station that has any."""
+        """The poses or the odometry of each station that has any."""
         for done, name in enumerate(self.stations):
             self._progress(done / len(self.stations), f"of the {kind}")
             if len(poses := self.poses_of(name, kind)):
@@ -43,10 +44,10 @@ class Selection:
         return read(name, start, end)
 
 
-def _plain_names(stations: list[str]) -> dict[str, str]:
+def _safe_names(stations: list[str]) -> dict[str, str]:
     names: dict[str, str] = {}
     for station in stations:
-        name = re.sub("[^A-Za-z0-9]+", "_", station[:100]).strip("_")
+        name = re.sub("[^A-Za-z0-9]+", "_", station[:MAX_NAME_LENGTH]).strip("_")
         name = name if name[:1].isalpha() else f"station_{name}".rstrip("_")
         while name.lower() in map(str.lower, names.values()):
             name += "_2"

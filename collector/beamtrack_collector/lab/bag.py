@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from rosbags.rosbag2 import StoragePlugin, Writer
-from rosbags.typesys import Stores, get_typestore
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.bags.writing import BAG_VERSION, LAST_STAMP, MessageWriter
 from beamtrack_collector.files import require_writable, whole_file
 from beamtrack_collector.lab.simulation import MAX_SECONDS, Drive, require_within
 from beamtrack_collector.progress import Progress
@@ -19,7 +19,9 @@ STEPS_PER_SCAN = 4
 """The scanner, and the localiser that follows it, run at 5 Hz."""
 STEPS_AT_ONCE = 1200
 SCAN_ANGLES = np.radians(np.arange(360.0))
-LAST_STAMP = 2**31 - 1
+SCAN_RANGE = (0.12, 12.0)
+BASE_HEIGHT, SCANNER_HEIGHT = 0.01, 0.17
+"""Metres, each above the frame before it."""
 
 
 def check_bag(path: Path, start: float, clock_offset: float, *, overwrite: bool) -> None:
@@ -50,9 +52,9 @@ def write_bag(
     steps = ceil(seconds * ODOMETRY_RATE / STEPS_PER_SCAN) * STEPS_PER_SCAN + 1
     with whole_file(path, overwrite=overwrite) as scratch:
         folder = scratch.with_name("bag")
-        with Writer(folder, version=8, storage_plugin=StoragePlugin.MCAP) as writer:
-            topics = _Topics(writer)
-            nodes = [_Nodes(topics, drive, name, scans) for name in drive.robots]
+        with Writer(folder, version=BAG_VERSION, storage_plugin=StoragePlugin.MCAP) as writer:
+            messages = MessageWriter(writer)
+            nodes = [_RobotNodes(messages, drive, name, scans) for name in drive.robots]
             for first in range(0, steps, STEPS_AT_ONCE):
                 report(first / steps, "")
                 elapsed = np.arange(first, min(first + STEPS_AT_ONCE, steps)) / ODOMETRY_RATE
@@ -65,41 +67,22 @@ def write_bag(
         next(folder.glob("*.mcap")).replace(scratch)
 
 
-class _Topics:
-    """Builds messages and writes them, opening each topic at its first message."""
-
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-        self._store = get_typestore(Stores.ROS2_HUMBLE)
-        self._connections: dict[str, Any] = {}
-
-    def make(self, kind: str, *fields: object) -> Any:
-        message_type: Any = self._store.types[kind.replace("/", "/msg/")]
-        return message_type(*fields)
-
-    def write(self, topic: str, nanoseconds: int, message: Any) -> None:
-        kind = message.__msgtype__
-        if topic not in self._connections:
-            self._connections[topic] = self._writer.add_connection(
-                topic, kind, typestore=self._store
-            )
-        data = self._store.serialize_cdr(message, kind)
-        self._writer.write(self._connections[topic], nanoseconds, data)
-
-
-class _Nodes:
+class _RobotNodes:
     """What one robot publishes. Its messages are built once and changed in place."""
 
-    def __init__(self, topics: _Topics, drive: Drive, station: str, scans: bool) -> None:
-        self._topics, self._room, self._robot = topics, drive.room, drive.robots[station]
+    def __init__(self, messages: MessageWriter, drive: Drive, station: str, scans: bool) -> None:
+        self._messages, self._room, self._robot = messages, drive.room, drive.robots[station]
         self._prefix = f"{station}/" if len(drive.robots) > 1 else ""
         self._scans = scans
-        make = topics.make
+        make = messages.make
         self._stamp = make("builtin_interfaces/Time", 0, 0)
         odom, footprint, link, scanner = (
             self._prefix + frame for frame in ("odom", "base_footprint", "base_link", "base_scan")
         )
-        self._mounts = [self._edge(footprint, link, 0.01), self._edge(link, scanner, 0.17)]
+        self._mounts = [
+            self._edge(footprint, link, BASE_HEIGHT),
+            self._edge(link, scanner, SCANNER_HEIGHT),
+        ]
         self._correction = self._edge("map", odom)
         self._wheels = self._edge(odom, footprint)
         self._pose = make(
@@ -118,19 +101,22 @@ class _Nodes:
         self._scan = make(
             "sensor_msgs/LaserScan",
             make("std_msgs/Header", self._stamp, scanner),
-            *SCAN_ANGLES[[0, -1, 1]],
-            *(0.0, STEPS_PER_SCAN / ODOMETRY_RATE, 0.12, 12.0),  # its times and its range
-            *(np.zeros(0, np.float32),) * 2,
+            *SCAN_ANGLES[[0, -1, 1]],  # the first and last angle, and the step
+            0.0,  # seconds between rays
+            STEPS_PER_SCAN / ODOMETRY_RATE,  # seconds between scans
+            *SCAN_RANGE,
+            np.zeros(0, np.float32),  # ranges
+            np.zeros(0, np.float32),  # intensities
         )
 
     def prepare(self, times: Floats) -> None:
         """Work out the values that `publish` sends at each of these times."""
         poses, odometry = self._robot.poses(times), self._robot.odometry(times)
-        moment = 0.01
-        ahead = self._robot.odometry(times + moment)
-        speed = np.hypot(*(ahead.xy - odometry.xy).T) / moment
-        spin = wrap_angle(ahead.yaw - odometry.yaw) / moment
-        self._motion = np.column_stack([odometry.xy, odometry.yaw, speed, spin]).tolist()
+        interval = 0.01
+        ahead = self._robot.odometry(times + interval)
+        speed = np.hypot(*(ahead.xy - odometry.xy).T) / interval
+        yaw_rate = wrap_angle(ahead.yaw - odometry.yaw) / interval
+        self._motion = np.column_stack([odometry.xy, odometry.yaw, speed, yaw_rate]).tolist()
         self._corrections = _odom_in_map(poses, odometry).tolist()
         if self._scans:
             self._ranges = self._room.ranges(poses[::STEPS_PER_SCAN], SCAN_ANGLES)
@@ -142,7 +128,7 @@ class _Nodes:
         x, y, yaw, self._twist.linear.x, self._twist.angular.z = self._motion[step]
         self._pose.position.x, self._pose.position.y = x, y
         _place(self._wheels, x, y, yaw)
-        self._topics.write(f"/{self._prefix}odom", nanoseconds, self._odometry)
+        self._messages.write(f"/{self._prefix}odom", nanoseconds, self._odometry)
         self._send_transforms("/tf", nanoseconds, [self._wheels])
         if step % STEPS_PER_SCAN:
             return
@@ -150,16 +136,16 @@ class _Nodes:
         self._send_transforms("/tf", nanoseconds, [self._correction])
         if self._scans:
             self._scan.ranges = self._ranges[step // STEPS_PER_SCAN].astype(np.float32)
-            self._topics.write(f"/{self._prefix}scan", nanoseconds, self._scan)
+            self._messages.write(f"/{self._prefix}scan", nanoseconds, self._scan)
 
     def _send_transforms(self, topic: str, nanoseconds: int, edges: list[Any]) -> None:
-        self._topics.write(topic, nanoseconds, self._topics.make("tf2_msgs/TFMessage", edges))
+        self._messages.write(topic, nanoseconds, self._messages.make("tf2_msgs/TFMessage", edges))
 
     def _vector(self, z: float = 0.0) -> Any:
-        return self._topics.make("geometry_msgs/Vector3", 0.0, 0.0, z)
+        return self._messages.make("geometry_msgs/Vector3", 0.0, 0.0, z)
 
     def _edge(self, parent: str, child: str, height: float = 0.0) -> Any:
-        make = self._topics.make
+        make = self._messages.make
         rotation = make("geometry_msgs/Quaternion", 0.0, 0.0, 0.0, 1.0)
         return make(
             "geometry_msgs/TransformStamped",

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from beamtrack_collector.alignment.pairs import links
-from beamtrack_collector.labels import labelled, station_rows
+from beamtrack_collector.labels import labelled
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import BREAK_SECONDS, POSE_RATE, Poses, Sweeps
@@ -59,9 +58,9 @@ def walk(
     first, last = recording.span or (0.0, inf)
     for chunk in recording.sweep_chunks(station, first, last):
         progress((chunk.time[-1] - first) / max(last - first, 1), "")
-        for name, rows in station_rows(chunk).items():
+        for name, rows in chunk.station_rows().items():
             poses = recording.poses(name, chunk.time[0] - 1, chunk.time[-1] + 1)
-            for link in links(chunk[rows]):
+            for link in chunk[rows].by_link():
                 yield link, poses
 
 

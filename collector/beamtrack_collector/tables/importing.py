@@ -5,7 +5,7 @@ from pathlib import Path
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
-from beamtrack_collector.labels import SweepTimes, station_rows, store_labels
+from beamtrack_collector.labels import SweepTimes, store_labels
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.records import PoseKind
@@ -40,7 +40,7 @@ def import_table(
         for piece, share in read_sweeps(sweeps, router, station or "robot"):
             if len({*heard, *piece.station, *piece.router}) > MAX_NAMES:
                 raise BeamtrackError(f"{sweeps}: names over {MAX_NAMES} stations and routers")
-            for name, rows in station_rows(piece).items():
+            for name, rows in piece.station_rows().items():
                 times = heard.setdefault(name, SweepTimes(name))
                 times.add(piece.time[rows], piece.well_dated[rows])
             recording.add_sweeps(piece)

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mcap.reader import make_reader
+from mcap.writer import CompressionType, IndexType, Writer
 from rosbags.rosbag2 import CompressionMode
 
 from beamtrack_api.errors import BeamtrackError
@@ -48,6 +50,74 @@ def test_an_mcap_without_a_summary_is_scanned(tmp_path):
     summary = int.from_bytes(data[-28:-20], "little")
     file.write_bytes(data[:summary] + data[-37:-28] + bytes(20) + data[-8:])
     assert_the_drive(poses(file))
+
+
+def rewrite_mcap(source, target, profile="ros2", **options):
+    """The same messages, last first, as the mcap library writes them."""
+    with source.open("rb") as old, target.open("wb") as new:
+        reader, writer = make_reader(old), Writer(new, **options)
+        writer.start(profile)
+        (channel,) = reader.get_summary().channels.values()
+        schema = writer.register_schema("tf2_msgs/msg/TFMessage", "ros2msg", b"")
+        number = writer.register_channel(channel.topic, "cdr", schema)
+        for _, _, message in reader.iter_messages(reverse=True):
+            writer.add_message(number, message.log_time, message.data, message.publish_time)
+        writer.finish()
+    return target
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compression": CompressionType.LZ4, "chunk_size": 1000},
+        {"use_chunking": False},
+        {"index_types": IndexType.CHUNK},
+        {"repeat_schemas": False},
+        {"repeat_channels": False},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_an_mcap_is_read_however_its_recorder_was_set(tmp_path, options):
+    file = BagMaker().drive().write_file(tmp_path / "run")
+    assert_the_drive(poses(rewrite_mcap(file, tmp_path / "other.MCAP", **options)))
+
+
+@pytest.mark.parametrize("indexes", [IndexType.ALL, IndexType.NONE])
+def test_an_mcap_with_a_wrong_checksum_is_refused(tmp_path, indexes):
+    file = BagMaker().drive().write_file(tmp_path / "run")
+    options = {"compression": CompressionType.NONE, "index_types": indexes}
+    file = rewrite_mcap(file, tmp_path / "other.mcap", **options)
+    file.write_bytes(file.read_bytes().replace(b"base_link", b"base_lank", 1))
+    with pytest.raises(BeamtrackError, match=r"damaged.*(checksum|crc)"):
+        poses(file)
+
+
+def test_an_mcap_that_is_not_of_ros_2_is_refused(tmp_path):
+    file = BagMaker().drive().write_file(tmp_path / "run")
+    with pytest.raises(BeamtrackError, match="'ros1', not ros2"):
+        poses(rewrite_mcap(file, tmp_path / "other.mcap", profile="ros1"))
+
+
+@pytest.mark.parametrize("compression", ["BZ2", "LZ4"])
+def test_compressed_ros_1_bags_are_read(tmp_path, compression):
+    assert_the_drive(poses(BagMaker("bag").drive().write(tmp_path / "run", compression)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (b"V2.0", b"V1.2", "not version 2.0"),
+        (b"conn_count=", b"encryptor=x", "encrypted"),
+        (b"ver=\1", b"ver=\2", "unknown version"),
+        (b"op=\5", b"op=\4", "CHUNK record is missing"),
+        (b"compression=none", b"compression=what", "what"),
+    ],
+)
+def test_a_ros_1_bag_of_another_kind_is_refused(tmp_path, old, new, cause):
+    file = BagMaker("bag").drive().write(tmp_path / "run")
+    file.write_bytes(file.read_bytes().replace(old, new))
+    with pytest.raises(BeamtrackError, match=rf"run\.bag: .*{cause}"):
+        poses(file)
 
 
 def test_a_db3_needs_no_type_definitions(tmp_path):
