@@ -12,7 +12,7 @@ from beamtrack_collector.records import Poses
 from beamtrack_inference.core.dataset import Dataset, segments
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.core.observations import Inputs
-from beamtrack_inference.models.label_free.features import describe
+from beamtrack_inference.models.label_free.features import descriptors
 from beamtrack_inference.models.label_free.kernel import Kernel, pick_landmarks
 from beamtrack_inference.models.label_free.prior import Motion
 from beamtrack_inference.models.label_free.spectral import spectral
@@ -24,7 +24,7 @@ RATE = 10
 
 def spectral_step(dataset: Dataset) -> None:
     sweeps = dataset.whole[0].sweeps
-    rows = describe(sweeps.snr)
+    rows = descriptors(sweeps.snr)
     kernel = Kernel.on(pick_landmarks(rows, SWEEP_LANDMARKS, np.random.default_rng(0)))
     spectral(sweeps.time, rows, kernel, Motion.wandering(10, jitter=1), penalty=1e-4)
 

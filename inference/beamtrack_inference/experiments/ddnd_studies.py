@@ -6,6 +6,7 @@ from typing import Literal
 from beamtrack_inference.core.kinds import Options
 
 QUICK_EFFORT = {"paper": 0.08, "ddnd": 0.08, "tracker": 0.25, "svr": 0.2, "fcnn": 0.3}
+"""The share of its training that each kind of model gets under --quick."""
 WINDOWS = (2, 5, 8)
 Supervision = Literal["dense", "regular"]
 
@@ -17,7 +18,9 @@ class Entry:
     name: str
     options: Options
     measure: Literal["test", "day", "ahead"] = "test"
+    """Scored on the test data, on the other day's, or over the window after each window."""
     cropped: bool = False
+    """Whether it is trained without each corner of the route in turn, and scored there."""
 
     def tuned(self, seed: int, effort: float, *, quick: bool) -> Options:
         published = self.options.recipe == "paper" or self.options.kind.startswith("rnn")

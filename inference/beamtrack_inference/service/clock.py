@@ -12,16 +12,17 @@ MAX_SKEW = 2.0
 """A live message further than this from the clock is stale, or from a clock that is wrong."""
 QUIET_SECONDS = 2.0
 """After this long without a message in step, a publisher with another time takes over."""
-DRIFT = 2e-4
-"""The clock runs this much slow and messages pull it forward, so it follows any crystal."""
-PACED_SECONDS = 0.15
+SLOW_RATE = 2e-4
+"""The clock runs slow by this share and messages set it forward, so it follows a publisher
+whose own clock runs a little slow or fast."""
+REPLAY_TICK_SECONDS = 0.15
 """A replay sends its time at least this often. After that it has stalled or been killed."""
 
 
 class Verdict(Enum):
     IN_STEP = "in_step"
     NEW_TIME = "new_time"
-    """The clock was set anew: what was known belongs to another time."""
+    """The clock has jumped, so every earlier sweep and position must be forgotten."""
     OUT_OF_STEP = "out_of_step"
 
 
@@ -30,14 +31,15 @@ class StreamClock:
 
     def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
         self._monotonic = monotonic
-        self._anchor = (time.time(), monotonic(), 1.0)
+        self._reference = (time.time(), monotonic(), 1.0)
+        """The stream's time, the monotonic time at which it held, and the replay's speed."""
         self._heard = -inf
         self._runs: deque[str] = deque(maxlen=64)
 
     def now(self) -> float:
-        then, at, speed = self._anchor
+        then, at, speed = self._reference
         elapsed = self._monotonic() - at
-        return then + elapsed * (1 - DRIFT) + min(elapsed, PACED_SECONDS) * (speed - 1)
+        return then + elapsed * (1 - SLOW_RATE) + min(elapsed, REPLAY_TICK_SECONDS) * (speed - 1)
 
     def follow(self, message: Timed) -> Verdict:
         at, skew = self._monotonic(), message.now - self.now()
@@ -53,6 +55,6 @@ class StreamClock:
         if not (in_step and known):
             self._runs.append(message.run)
         if skew > 0 or not in_step or message.origin == "replay":
-            self._anchor = (message.now, at, message.speed)
+            self._reference = (message.now, at, message.speed)
         self._heard = at
         return Verdict.IN_STEP if in_step else Verdict.NEW_TIME

@@ -33,7 +33,7 @@ NOTICE_SECONDS = 60.0
 REPORT_SECONDS = 10.0
 """Router health older than this is from a collector that has stopped."""
 MAX_RUNS = 16
-"""Of publishers that feed one station."""
+"""How many publishers' runs are remembered for one station."""
 
 
 class Feed:

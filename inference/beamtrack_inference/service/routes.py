@@ -92,7 +92,7 @@ def reading_routes(feed: Feed, hub: Hub) -> APIRouter:
 
 def writing_routes(feed: Feed) -> APIRouter:
     routes, locator = APIRouter(prefix="/v1", responses=PROBLEMS), feed.locator
-    turn, places = asyncio.Lock(), asyncio.Semaphore(MAX_WAITING)
+    running, waiting = asyncio.Lock(), asyncio.Semaphore(MAX_WAITING)
 
     def require_origin(origin: Origin | None) -> None:
         if origin and feed.origin not in (None, origin):
@@ -123,11 +123,11 @@ def writing_routes(feed: Feed) -> APIRouter:
     @routes.post("/locate", response_model=Located, name="locate")
     async def locate_sweeps(body: LocateRequest) -> Response:
         """A trajectory for the sweeps in the request. It keeps no state."""
-        if places.locked():
+        if waiting.locked():
             detail = f"sweeps: {MAX_WAITING} requests are waiting already; try again"
             raise HTTPException(429, detail, {"Retry-After": "1"})
         # One at a time, so that the live stations keep their share of the interpreter.
-        async with places, turn:
+        async with waiting, running:
             return answer(await run_in_threadpool(locate, locator.model, body))
 
     return routes

@@ -18,13 +18,13 @@ from beamtrack_collector.stream.subscriber import Subscriber
 from beamtrack_inference.service.app import create_app
 from beamtrack_inference.service.feed import Feed
 from beamtrack_inference.service.floor import read_floor
-from beamtrack_inference.service.swap import ModelWatcher, file_stamp, load_tried
+from beamtrack_inference.service.swap import ModelWatcher, file_stamp, load_and_try
 
 log = logging.getLogger("beamtrack")
 
 SWITCH_SECONDS = 3e-5
-"""At Python's 5 ms, a flood of requests would take the interpreter from the model at many a numpy
-call and keep it, and be answered quickly with old positions."""
+"""How long a thread may keep the GIL. The model's thread gives it up at many numpy calls. At
+Python's 5 ms, a flood of requests would then starve that thread, and get old positions."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def open_service(
         raise BeamtrackError(f"--host {host}: positions beyond loopback need a token; {REMEDY}")
     token = read_token(keys) if keys else None
     floor = read_floor(map_file) if map_file else None
-    stamp, loaded = file_stamp(model), load_tried(model)
+    stamp, loaded = file_stamp(model), load_and_try(model)
     with ExitStack() as stack:
         feed = Feed(loaded, stack.enter_context(Subscriber(streams, keys)), origin)
         listener = stack.enter_context(_listen(host.strip("[]"), port))

@@ -17,9 +17,10 @@ from beamtrack_inference.service.feed import Feed
 log = logging.getLogger("beamtrack")
 
 CHECK_SECONDS = 0.5
+SHOWN_REFUSALS = 4
 
 
-def load_tried(path: Path) -> Model:
+def load_and_try(path: Path) -> Model:
     """Load a model and run it once, which also spares the first real window the warm-up."""
     model = load_model(path)
     typical, moment = model.familiarity, np.zeros(1)
@@ -69,7 +70,7 @@ class ModelWatcher:
     def _swap(self) -> None:
         old = self._feed.locator.model
         try:
-            new = load_tried(self._path)
+            new = load_and_try(self._path)
             maps = {old.card.map, new.card.map} - {None}
             if new.card.frame != old.card.frame or len(maps) > 1:
                 raise BeamtrackError(
@@ -78,9 +79,9 @@ class ModelWatcher:
                 )
         except (BeamtrackError, OSError) as error:
             self.counts["refused"] += 1
-            self._feed.notice(
-                f"model {self.counts['refused'] % 4}", f"Still serving {old.id}: {error}"
-            )
+            # A topic is logged once a minute, so the refusals take several topics in turn.
+            topic = f"model {self.counts['refused'] % SHOWN_REFUSALS}"
+            self._feed.notice(topic, f"Still serving {old.id}: {error}")
         else:
             if new.id != old.id:
                 self._feed.swap(new)

@@ -15,11 +15,11 @@ SLOW_FEATURES = 16
 SPECTRAL_PENALTY, REFINING_PENALTY = 1e-7, 1e-4
 REFINING_LANDMARKS = 200
 ROUNDS = 3
-TAIL = 6
-MISFIT = 0.002
-"""Of the start's unit variance."""
+DEGREES_OF_FREEDOM = 6
+MAX_BASIS_ERROR = 0.002
+"""The mean squared error with which a basis must fit the spectral solution, of unit variance."""
 JITTERS = 10.0 ** np.arange(-5, -2.9, 0.5)
-"""The refinement's choices, as shares of the prior's variance."""
+"""The jitters that the refinement tries, as shares of the prior's variance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Inverse:
 
 
 def with_likeliest_jitter(motion: Motion, time: Floats, xy: Floats) -> Motion:
-    """With that of the JITTERS under which a trajectory, at its best scale, is most likely."""
+    """`motion` with the jitter under which the trajectory, at its best scale, is most likely."""
 
     def density(candidate: Motion) -> float:
         prior = Prior(candidate, time)
@@ -50,29 +50,32 @@ def with_likeliest_jitter(motion: Motion, time: Floats, xy: Floats) -> Motion:
     return max((replace(motion, jitter=j) for j in JITTERS * motion.stationary[0, 0]), key=density)
 
 
-def climb(time: Floats, rows: Floats, kernel: Kernel, motion: Motion, xy: Floats) -> KernelMap:
+def refine(time: Floats, rows: Floats, kernel: Kernel, motion: Motion, xy: Floats) -> KernelMap:
     """Raise the likelihood from the trajectory `xy`, refitting the prior to it between rounds.
 
-    The pushes get Student's tails: a Gaussian would rather shrink the edges than allow a bounce.
+    The process noise is reweighted to have Student's tails. Under Gaussian noise, the map would
+    shrink the floor's edges to soften the sharp turns made there.
     """
-    along, forces = tangents(rows), None
+    along, noise_factors = tangents(rows), None
     for _ in range(ROUNDS):
-        prior = Prior(with_likeliest_jitter(motion, time, xy), time, forces=forces)
+        prior = Prior(with_likeliest_jitter(motion, time, xy), time, noise_factors=noise_factors)
         likelihood = Likelihood(prior, rows, kernel, REFINING_PENALTY, along)
         mapping = likelihood.map_of(likelihood.refine(likelihood.weights_for(xy)))
         xy = mapping(rows)
-        surprises = prior.surprises(xy)
-        forces = (TAIL + surprises / np.median(surprises)) / (TAIL + 1)
+        squared_innovations = prior.squared_innovations(xy)
+        noise_factors = (
+            DEGREES_OF_FREEDOM + squared_innovations / np.median(squared_innovations)
+        ) / (DEGREES_OF_FREEDOM + 1)
     return mapping
 
 
 def learn_inverse(
     time: Floats, rows: Floats, motion: Motion, landmarks: int, rng: np.random.Generator
 ) -> Inverse:
-    """Find the spectral solution, then climb the exact likelihood from it.
+    """Find the spectral solution, then refine it under the exact likelihood.
 
-    The climb is in a small basis. Where the measurements lie on a surface too winding for that
-    basis to hold even the start, it is over maps of the slow features, which have unrolled it.
+    The refinement works in a small basis. If the measurements lie on a surface too winding for that
+    basis to represent the spectral solution, it reads the slow features, which have unrolled it.
     """
     kernel = Kernel.on(pick_landmarks(rows, landmarks, rng))
     slow, costs = spectral(time, rows, kernel, motion, SPECTRAL_PENALTY, SLOW_FEATURES)
@@ -82,6 +85,6 @@ def learn_inverse(
         small = Kernel.on(pick_landmarks(inputs, REFINING_LANDMARKS, rng))
         values = small(inputs) @ small.unit_basis()
         fitted = LinearRegression().fit(values, start).predict(values)
-        if np.mean((fitted - start) ** 2) < MISFIT:
+        if np.mean((fitted - start) ** 2) < MAX_BASIS_ERROR:
             break
-    return Inverse(slow, climb(time, inputs, small, motion, start), stacked=inputs is not rows)
+    return Inverse(slow, refine(time, inputs, small, motion, start), stacked=inputs is not rows)

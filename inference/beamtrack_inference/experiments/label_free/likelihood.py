@@ -50,11 +50,11 @@ class Likelihood:
         """(n, directions, r)"""
 
     def weights_of(self, mapping: KernelMap) -> Floats:
-        """Of a map on the same kernel."""
+        """The weights of a map on the same kernel."""
         return self._basis.T @ self._kernel(self._kernel.landmarks) @ mapping.coefficients
 
     def weights_for(self, xy: Floats) -> Floats:
-        """Of the map that comes closest to the outputs of any other method."""
+        """The weights of the map that comes closest to the outputs of any other method."""
         gram = self._values.T @ self._values + 1e-6 * np.eye(len(self.cost))
         return np.linalg.solve(gram, self._values.T @ xy)
 
@@ -66,10 +66,12 @@ class Likelihood:
         slopes = self.slopes.reshape(-1, len(weights))
         jacobians = (slopes @ weights).reshape(len(self.slopes), -1, DIMENSIONS)
         stretch = jacobians.mT @ jacobians
-        pull = self.cost @ weights
-        value = self.constant + (np.linalg.slogdet(stretch)[1].sum() - np.vdot(weights, pull)) / 2
+        weighted = self.cost @ weights
+        value = (
+            self.constant + (np.linalg.slogdet(stretch)[1].sum() - np.vdot(weights, weighted)) / 2
+        )
         inverse = jacobians @ np.linalg.inv(stretch)
-        return float(value), slopes.T @ inverse.reshape(-1, DIMENSIONS) - pull
+        return float(value), slopes.T @ inverse.reshape(-1, DIMENSIONS) - weighted
 
     def penalised(self, weights: Floats) -> float:
         """Equation 3."""
@@ -85,14 +87,14 @@ class Likelihood:
         return np.asarray(solve_triangular(factor, weights.T, lower=True).T)
 
     def refine(self, weights: Floats, steps: int = 50) -> Floats:
-        """Climb equation 3 by L-BFGS, in coordinates in which its quadratic term is a sphere."""
+        """Maximise equation 3 by L-BFGS, in coordinates in which its quadratic term is a sphere."""
         factor = np.linalg.cholesky(self.cost)
         inverse = solve_triangular(factor, np.eye(len(factor)), lower=True)
 
-        def descent(flat: Floats) -> tuple[float, Floats]:
+        def negated(flat: Floats) -> tuple[float, Floats]:
             value, gradient = self._value_and_gradient(inverse.T @ flat.reshape(weights.shape))
             return -value, -(inverse @ gradient).ravel()
 
         start = (factor.T @ self.rescaled(weights)).ravel()
-        found = minimize(descent, start, jac=True, method="L-BFGS-B", options={"maxiter": steps})
+        found = minimize(negated, start, jac=True, method="L-BFGS-B", options={"maxiter": steps})
         return np.asarray(inverse.T @ found.x.reshape(weights.shape))

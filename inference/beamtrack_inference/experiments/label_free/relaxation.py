@@ -10,8 +10,8 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Floats
 from beamtrack_inference.experiments.label_free.likelihood import DIMENSIONS, Likelihood
 
-ROUNDED = 6
-MOST_ENTRIES = 10_000_000
+ROUNDING_EIGENVECTORS = 6
+MAX_ENTRIES = 10_000_000
 """Samples times basis functions squared: the size of the constraint matrix."""
 
 
@@ -31,7 +31,7 @@ def relax(likelihood: Likelihood) -> Relaxed:
     As log t <= u t - 1 - log u, any u > 0 with sum u_i J_i <= M bounds that by -sum(1 + log u_i).
     """
     count, _, size = likelihood.slopes.shape
-    if count * size**2 > MOST_ENTRIES:
+    if count * size**2 > MAX_ENTRIES:
         raise BeamtrackError(
             f"{count} samples on {size} landmarks are too many for the semidefinite relaxation; "
             "use fewer of either, or the spectral solution"
@@ -58,6 +58,6 @@ def relax(likelihood: Likelihood) -> Relaxed:
     found = np.maximum(shares.value, 1e-9)
     found /= np.linalg.eigvalsh((found @ stretches).reshape(size, size))[-1]
     bound = likelihood.constant - DIMENSIONS / 2 * (1 + np.log(found / scale)).sum()
-    top = (whiten @ np.linalg.eigh(limit.dual_value).eigenvectors[:, -ROUNDED:]).T
+    top = (whiten @ np.linalg.eigh(limit.dual_value).eigenvectors[:, -ROUNDING_EIGENVECTORS:]).T
     pairs = (likelihood.rescaled(np.column_stack(pair)) for pair in combinations(top, DIMENSIONS))
     return Relaxed(float(bound), max(pairs, key=likelihood.penalised))

@@ -17,8 +17,8 @@ from beamtrack_collector.records import Floats
 from beamtrack_inference.models.label_free.kernel import Kernel
 
 NEIGHBOURS = (5, 8, 12, 20, 35, 60)
-SHARPNESSES = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
-"""Multiples of that of the paper's bandwidth rule."""
+GAMMA_FACTORS = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+"""KPCA tries these multiples of the gamma that the paper's bandwidth rule gives."""
 REGULARISERS = (1e-3, 1e-1)
 SHORTENINGS = (1.0, 2.0, 10.0)
 """ST-Isomap divides the distance between consecutive samples by this."""
@@ -44,13 +44,13 @@ def registration_error(found: Floats, truth: Floats) -> float:
 class Embedding:
     xy: Floats
     extend: Callable[[Floats], Floats]
-    """To new measurements."""
+    """Embeds new measurements."""
 
 
 def kpca(rows: Floats, quick: bool) -> Iterator[Embedding]:
-    rule = Kernel.on(rows).sharpness
-    for sharpness in SHARPNESSES[:: 3 if quick else 1]:
-        model = KernelPCA(2, kernel="rbf", gamma=rule * sharpness, random_state=0)
+    rule = Kernel.on(rows).gamma
+    for factor in GAMMA_FACTORS[:: 3 if quick else 1]:
+        model = KernelPCA(2, kernel="rbf", gamma=rule * factor, random_state=0)
         yield Embedding(model.fit_transform(rows), model.transform)
 
 

@@ -55,7 +55,7 @@ def rolled_walk(rng: np.random.Generator, count: int = 1500) -> Scene:
 
 
 def sensor_field(rng: np.random.Generator, count: int = 1500) -> Scene:
-    """100 sensors at random places. Each reports alpha exp(-beta distance), with its own two."""
+    """100 random sensors. Each gives alpha exp(-beta distance), alpha and beta its own."""
     sensors = FIELD * rng.random((100, 2))
     alpha, beta = rng.uniform(0.5, 2, 100), rng.uniform(0.1, 1, 100)
 

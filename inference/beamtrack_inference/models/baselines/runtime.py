@@ -1,4 +1,4 @@
-"""Runs the frame baselines in numpy."""
+"""Runs the fingerprinting baselines in numpy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +10,20 @@ from beamtrack_inference.core.estimator import Estimates, Forecast, Weights, Win
 from beamtrack_inference.core.observations import Observations
 
 CONTEXT = 2.0
-"""A frame holds each router's latest sweep, if it is at most this many seconds old."""
+"""A fingerprint holds each router's latest sweep, if it is at most this many seconds old."""
 NEIGHBOURS = 5
 CHUNK = 512
 
 
-def frames(sweeps: Observations, rows: Integers, fill: Floats) -> Floats:
-    """(rows, channels * sectors) The frame at each row. `fill` is (channels, sectors)."""
+def fingerprints(sweeps: Observations, rows: Integers, fill: Floats) -> Floats:
+    """(rows, channels * sectors) The fingerprint at each row.
+
+    `fill` is (channels, sectors), and stands in for what was missed or is too old.
+    """
     columns = []
     for channel, missed in enumerate(fill):
-        marks = np.where(sweeps.channel == channel, np.arange(len(sweeps)), -1)
-        latest = np.maximum.accumulate(marks)[rows]
+        own_rows = np.where(sweeps.channel == channel, np.arange(len(sweeps)), -1)
+        latest = np.maximum.accumulate(own_rows)[rows]
         fresh = (latest >= 0) & (sweeps.time[rows] - sweeps.time[latest] <= CONTEXT)
         snr = sweeps.snr[latest]
         columns.append(np.where(fresh[:, None] & ~np.isnan(snr), snr, missed))
@@ -28,8 +31,8 @@ def frames(sweeps: Observations, rows: Integers, fill: Floats) -> Floats:
 
 
 @dataclass
-class FrameRegressor:
-    """Holds the newest frame's position live, and joins the frames' positions when smooth."""
+class FingerprintRegressor:
+    """Live, the newest fingerprint's position stands. Smooth, positions are interpolated."""
 
     weights: Weights
     context: float = CONTEXT
@@ -38,14 +41,14 @@ class FrameRegressor:
 
     def forecast(self, windows: Sequence[Window]) -> list[Forecast]:
         fill = self.weights.arrays["fill"]
-        xy = self.locate(np.vstack([frames(w.sweeps, np.array([-1]), fill) for w in windows]))
+        xy = self.locate(np.vstack([fingerprints(w.sweeps, np.array([-1]), fill) for w in windows]))
         return [
             Forecast(Estimates.of_positions(window.sweeps.time[-1:], position[None]))
             for window, position in zip(windows, xy, strict=True)
         ]
 
     def smooth(self, sweeps: Observations, odometry: Poses, times: Floats) -> Estimates:
-        xy = self.locate(frames(sweeps, np.arange(len(sweeps)), self.weights.arrays["fill"]))
+        xy = self.locate(fingerprints(sweeps, np.arange(len(sweeps)), self.weights.arrays["fill"]))
         return Estimates.of_positions(times, interpolate(times, sweeps.time, xy))
 
     def locate(self, snr: Floats) -> Floats:
@@ -69,4 +72,4 @@ class FrameRegressor:
         return np.asarray(np.exp(-settings["gamma"] * distance) @ arrays["dual"] + arrays["bias"])
 
 
-load = FrameRegressor
+load = FingerprintRegressor

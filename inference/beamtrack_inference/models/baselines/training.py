@@ -1,4 +1,4 @@
-"""Fits the frame baselines with scikit-learn."""
+"""Fits the fingerprinting baselines with scikit-learn."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,17 +13,17 @@ from beamtrack_inference.core.dataset import Dataset, Segment
 from beamtrack_inference.core.estimator import Weights
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.core.observations import Observations
-from beamtrack_inference.models.baselines.runtime import FrameRegressor, frames
+from beamtrack_inference.models.baselines.runtime import FingerprintRegressor, fingerprints
 
-MAX_FRAMES = {"knn": 50_000, "svr": 10_000, "fcnn": 50_000}
-PROBE_FRAMES = 500
+MAX_FINGERPRINTS = {"knn": 50_000, "svr": 10_000, "fcnn": 50_000}
+FILL_TEST_FINGERPRINTS = 500
 EPOCHS = 150
 
 
 def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
-    fill = min(_fills(dataset), key=lambda fill: _probe(dataset, fill))
-    limit = MAX_FRAMES[options.kind]
-    if options.kind == "svr":  # its time grows with the square of the frames
+    fill = min(_fills(dataset), key=lambda fill: _fill_error(dataset, fill))
+    limit = MAX_FINGERPRINTS[options.kind]
+    if options.kind == "svr":  # its time grows with the square of the fingerprints
         limit = int(limit * max(options.effort, 0.01) ** 0.5)
     snr, xy = _examples(dataset.train, fill, limit)
     if options.kind == "knn":
@@ -52,7 +52,7 @@ def refit(weights: Weights, dataset: Dataset, options: Options, progress: Progre
     if options.kind != "knn":
         return weights
     fill = weights.arrays["fill"]
-    return _neighbours(*_examples(dataset.whole, fill, MAX_FRAMES["knn"]), fill)
+    return _neighbours(*_examples(dataset.whole, fill, MAX_FINGERPRINTS["knn"]), fill)
 
 
 def _fills(dataset: Dataset) -> list[Floats]:
@@ -68,17 +68,18 @@ def _fills(dataset: Dataset) -> list[Floats]:
     return [floor, mean]
 
 
-def _probe(dataset: Dataset, fill: Floats) -> float:
-    weights = _neighbours(*_examples(dataset.train, fill, MAX_FRAMES["svr"]), fill)
-    return _error(weights, *_examples(dataset.validation, fill, PROBE_FRAMES))
+def _fill_error(dataset: Dataset, fill: Floats) -> float:
+    """The validation error of nearest neighbours, which is quick to find, under this fill."""
+    weights = _neighbours(*_examples(dataset.train, fill, MAX_FINGERPRINTS["svr"]), fill)
+    return _error(weights, *_examples(dataset.validation, fill, FILL_TEST_FINGERPRINTS))
 
 
 def _error(weights: Weights, snr: Floats, xy: Floats) -> float:
-    return float(np.linalg.norm(FrameRegressor(weights).locate(snr) - xy, axis=1).mean())
+    return float(np.linalg.norm(FingerprintRegressor(weights).locate(snr) - xy, axis=1).mean())
 
 
 def _examples(segments: Sequence[Segment], fill: Floats, limit: int) -> tuple[Floats, Floats]:
-    """At most `limit` labelled frames, evenly spread, and their positions."""
+    """At most `limit` labelled fingerprints, evenly spread, and their positions."""
     share = min(limit / sum(len(segment.sweeps) for segment in segments), 1)
     snr, xy = [], []
     for segment in segments:
@@ -86,7 +87,7 @@ def _examples(segments: Sequence[Segment], fill: Floats, limit: int) -> tuple[Fl
         rows = np.linspace(0, count - 1, max(int(count * share), 1)).round().astype(np.int64)
         truth = segment.poses.at(segment.sweeps.time[rows]).xy
         labelled = ~np.isnan(truth[:, 0])
-        snr.append(frames(segment.sweeps, rows[labelled], fill))
+        snr.append(fingerprints(segment.sweeps, rows[labelled], fill))
         xy.append(truth[labelled])
     return np.concatenate(snr), np.concatenate(xy)
 

@@ -1,4 +1,4 @@
-"""Tie a learned chart to the map through a few known points."""
+"""Register a learned chart to the map through a few known points, the anchors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,17 +15,17 @@ from beamtrack_inference.models.label_free.kernel import blocks, squared_distanc
 
 Complexes = NDArray[np.complex128]
 
-MOST_ANCHORS = 200
-"""Of more, an even choice is used: the work grows with their cube."""
-FLATTEST = 0.01
+MAX_ANCHORS = 200
+"""More are thinned evenly to this many, since the work grows with the cube of their number."""
+MIN_WIDTH_SHARE = 0.01
 """Anchors whose width is below this share of their length are in a line."""
-NOISES = np.array([1e-4, 1e-3, 4e-3, 0.015, 0.06, 0.25])
+NOISE_VARIANCES = np.array([1e-4, 1e-3, 4e-3, 0.015, 0.06, 0.25])
 WARPS = ((0.0, 1.0), *product((0.003, 0.03, 0.3, 3.0), (0.25, 1.0, 4.0)))
-"""The variance of a smooth warp and its squared length, beside a linear part of variance 1."""
-METRIC_DOUBT = 0.02
-"""A metric chart's shear, warps and noises are this much smaller."""
-SHIFT = 10.0
-"""The variance of the offset, which is all but free."""
+"""Each smooth warp's variance, beside a linear part's of 1, and its squared length scale."""
+METRIC_SHRINKAGE = 0.02
+"""A metric chart needs little but a rotation: its other variances are multiplied by this."""
+OFFSET_VARIANCE = 10.0
+"""Large, so that a chart may be shifted almost freely."""
 
 
 def as_complex(xy: Floats) -> Complexes:
@@ -36,7 +36,7 @@ def as_pairs(points: Complexes) -> Floats:
     return np.stack([points.real, points.imag], axis=-1)
 
 
-def checked(anchors: Poses) -> Poses:
+def usable_anchors(anchors: Poses) -> Poses:
     """The anchors to use; an error if they cannot fix a plane."""
     if not (np.isfinite(anchors.time).all() and np.isfinite(anchors.xy).all()):
         raise BeamtrackError("an anchor lacks its time, x or y; fill it in or remove the row")
@@ -44,9 +44,9 @@ def checked(anchors: Poses) -> Poses:
         raise BeamtrackError(
             f"{len(anchors)} anchors cannot tie a model to the map; give three or more"
         )
-    anchors = anchors[np.unique(np.linspace(0, len(anchors) - 1, MOST_ANCHORS).astype(int))]
+    anchors = anchors[np.unique(np.linspace(0, len(anchors) - 1, MAX_ANCHORS).astype(int))]
     length, width = np.linalg.svdvals(anchors.xy - anchors.xy.mean(axis=0))
-    if width <= FLATTEST * length + 1e-6:
+    if width <= MIN_WIDTH_SHARE * length + 1e-6:
         raise BeamtrackError(
             "the anchors lie in a line, which leaves its two sides alike; add one away from it"
         )
@@ -55,7 +55,7 @@ def checked(anchors: Poses) -> Poses:
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """Coordinates of every moment, of which the position should be a simple function."""
+    """Coordinates of every keyframe, of which the position should be a simple function."""
 
     values: Floats
     """(n, k)"""
@@ -63,80 +63,87 @@ class Chart:
     """Whether k is 2 and shapes are already true, as they are from odometry."""
 
 
-class Processes:
+class GaussianProcesses:
     """Gaussian processes over one chart, one for each of the WARPS."""
 
-    def __init__(self, chart: Chart, clock: Floats, at: Floats) -> None:
+    def __init__(self, chart: Chart, timeline: Floats, at: Floats) -> None:
         centred = chart.values - chart.values.mean(axis=0)
-        self.moments = centred / np.sqrt(centred.var(axis=0).sum())
-        self.anchors = interpolate(at, clock, self.moments)
-        self.metric, self.doubt = chart.metric, METRIC_DOUBT if chart.metric else 1.0
+        self.keyframes = centred / np.sqrt(centred.var(axis=0).sum())
+        self.anchors = interpolate(at, timeline, self.keyframes)
+        self.metric, self.shrinkage = chart.metric, METRIC_SHRINKAGE if chart.metric else 1.0
 
     def covariances(self, rows: Floats) -> tuple[Complexes, Floats]:
-        """Of positions as complex numbers: (warps, n, a) with the anchors, (warps, n) alone."""
-        linear, own = self.doubt * rows @ self.anchors.T + 0j, self.doubt * (rows**2).sum(axis=1)
+        """The rows' prior covariances with the anchors, (warps, n, a), and variances, (warps, n).
+
+        Positions are complex numbers, which makes a rotation a linear term of its own.
+        """
+        linear, own = (
+            self.shrinkage * rows @ self.anchors.T + 0j,
+            self.shrinkage * (rows**2).sum(axis=1),
+        )
         if self.metric:
             linear += np.outer(as_complex(rows), as_complex(self.anchors).conj())
             own += (rows**2).sum(axis=1)
         size, length = np.array(WARPS).T[:, :, None]
         warps = np.exp(squared_distances(rows, self.anchors) / (-2 * length[..., None]))
-        size = self.doubt * size
-        return SHIFT + linear + size[..., None] * warps, SHIFT + own + size
+        size = self.shrinkage * size
+        return OFFSET_VARIANCE + linear + size[..., None] * warps, OFFSET_VARIANCE + own + size
 
 
 @dataclass(frozen=True, eq=False)
-class Tie:
+class Registration:
     xy: Floats
-    """(n, 2) Every moment's position in the map."""
+    """(n, 2) Every keyframe's position in the map."""
     variance: Floats
-    """(n,) Of each coordinate of that."""
+    """(n,) The variance of each coordinate of `xy`."""
     misses: Floats
     """(a,) The distance from each anchor to where the others alone put it."""
     metric_share: float
     """The posterior probability of the metric charts."""
 
 
-def tie(charts: Sequence[Chart], clock: Floats, at: Floats, known: Floats) -> Tie:
+def register(charts: Sequence[Chart], timeline: Floats, at: Floats, known: Floats) -> Registration:
     """Average Gaussian processes from chart to map, each weighted by its evidence.
 
-    The moments are at the times `clock`, and the `known` positions at the times `at`.
-    Twenty points cannot choose among hundreds of settings, so none is chosen. The size of each
-    process is integrated out, under Jeffreys' prior.
+    The keyframes are at the times `timeline`, and the `known` positions at the times `at`.
+    Twenty points are too few to choose one of hundreds of settings, hence the average. The
+    amplitude of each process is integrated out, under Jeffreys' prior.
     """
-    families = [Processes(chart, clock, at) for chart in charts]
+    families = [GaussianProcesses(chart, timeline, at) for chart in charts]
     centre, count = as_complex(known).mean(), len(known)
     target = as_complex(known) - centre
     values, vectors = np.linalg.eigh([each.covariances(each.anchors)[0] for each in families])
     # Axes from here on: chart, warp, noise, anchor.
-    noises = np.outer([each.doubt for each in families], NOISES)[:, None, :, None]
+    noises = np.outer([each.shrinkage for each in families], NOISE_VARIANCES)[:, None, :, None]
     values = np.maximum(values, 0)[:, :, None] + noises
     dual = ((target @ vectors.conj())[:, :, None] / values) @ vectors.mT
     diagonal = (1 / values) @ np.abs(vectors.mT) ** 2
     energy = (dual @ target.conj()).real[..., None]
-    volume = np.log(values).sum(axis=-1, keepdims=True)
-    weights = softmax(-(count - 1) * np.log(energy) - volume)
+    log_determinant = np.log(values).sum(axis=-1, keepdims=True)
+    weights = softmax(-(count - 1) * np.log(energy) - log_determinant)
+    # Leave-one-out residuals in closed form, each under the evidence of the other anchors.
     energy_without = np.maximum(energy - np.abs(dual) ** 2 / diagonal, 1e-12 * energy)
-    evidence_without = -(count - 2) * np.log(energy_without) - volume - np.log(diagonal)
+    evidence_without = -(count - 2) * np.log(energy_without) - log_determinant - np.log(diagonal)
     misses = (softmax(evidence_without, axis=(0, 1, 2)) * dual / diagonal).sum(axis=(0, 1, 2))
 
-    mean = np.zeros(len(clock), dtype=complex)
+    mean = np.zeros(len(timeline), dtype=complex)
     square = np.zeros(len(mean))
     for (index, family), block in product(enumerate(families), blocks(len(mean))):
-        across, own = family.covariances(family.moments[block])
+        across, own = family.covariances(family.keyframes[block])
         means = dual[index] @ across.mT
         explained = (1 / values[index]) @ np.abs(across @ vectors[index]).mT ** 2
-        left = np.maximum(own[:, None] - explained, 0) + noises[index]
-        spread = left * energy[index] / (count - 2)
+        remaining = np.maximum(own[:, None] - explained, 0) + noises[index]
+        spread = remaining * energy[index] / (count - 2)
         mean[block] += (weights[index] * means).sum(axis=(0, 1))
         square[block] += (weights[index] * (np.abs(means) ** 2 + spread)).sum(axis=(0, 1))
     variance = (square - np.abs(mean) ** 2) / 2
-    # Where the processes are surer than their own misses at the anchors allow, the misses count.
+    # The mean variance may not be less than the leave-one-out residuals show.
     variance *= max(1, np.mean(np.abs(misses) ** 2) / 2 / variance.mean())
     metric_share = float(weights[[chart.metric for chart in charts]].sum())
-    return Tie(as_pairs(centre + mean), variance, np.abs(misses), metric_share)
+    return Registration(as_pairs(centre + mean), variance, np.abs(misses), metric_share)
 
 
-def refuse_stray(anchors: Poses, misses: Floats) -> None:
+def refuse_outlier(anchors: Poses, misses: Floats) -> None:
     """A typing error in one anchor would bend the whole map."""
     worst = int(misses.argmax())
     others = np.delete(anchors.xy, worst, axis=0)

@@ -30,10 +30,10 @@ def squared_distances(rows: Matrix, others: Matrix) -> Matrix:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """k(y, l) = exp(-sharpness |y - l|^2) for m landmarks l."""
+    """k(y, l) = exp(-gamma |y - l|^2) for m landmarks l."""
 
     landmarks: Matrix
-    sharpness: float
+    gamma: float
 
     @classmethod
     def on(cls, landmarks: Matrix, smallest: float = SMALLEST_ENTRY) -> Self:
@@ -44,7 +44,7 @@ class Kernel:
     def __call__(self, rows: Matrix) -> Matrix:
         """(n, m)"""
         values = squared_distances(rows, self.landmarks)
-        values *= -self.sharpness
+        values *= -self.gamma
         return np.exp(values, out=values)
 
     def unit_basis(self, tolerance: float = 1e-10) -> Floats:
@@ -59,7 +59,7 @@ class Kernel:
     def slopes(self, rows: Floats, directions: Floats) -> Floats:
         """(n, t, m) Derivatives along each row's t `directions`, (n, t, D): the paper's Delta."""
         along = directions @ self.landmarks.T - directions @ rows[:, :, None]
-        slopes: Floats = 2 * self.sharpness * along * self(rows)[:, None]
+        slopes: Floats = 2 * self.gamma * along * self(rows)[:, None]
         return slopes
 
 
@@ -84,7 +84,7 @@ class KernelMap:
     def arrays(self, name: str) -> dict[str, Matrix]:
         return {
             f"{name}.landmarks": self.kernel.landmarks,
-            f"{name}.sharpness": np.array([self.kernel.sharpness]),
+            f"{name}.sharpness": np.array([self.kernel.gamma]),
             f"{name}.coefficients": self.coefficients,
             f"{name}.offset": self.offset,
         }

@@ -9,7 +9,7 @@ from scipy.linalg import cho_solve_banded, cholesky_banded
 from beamtrack_collector.records import Floats
 
 STEP_FLOOR = 1e-10
-"""Of the stationary variances. Added to every step's, so that equal times keep a precision."""
+"""This share of the stationary covariance is added to each step's, which is zero at equal times."""
 
 
 @dataclass(frozen=True)
@@ -22,25 +22,24 @@ class Motion:
 
     spring: float
     friction: float
-    force: float
-    """Spectral density of the noise."""
+    noise_density: float
     jitter: float
-    """A variance."""
+    """The variance of the white noise on sampled positions."""
 
     @classmethod
     def wandering(cls, seconds: float, jitter: float) -> Self:
-        """Critically damped, with unit variance, and forgetting its place over `seconds`."""
+        """Critically damped, with unit variance, and with a correlation time of `seconds`."""
         return cls(seconds**-2, 2 / seconds, 4 * seconds**-3, jitter)
 
     @property
     def stationary(self) -> Floats:
         """(2, 2) The covariance of position and velocity."""
-        return np.diag([1 / self.spring, 1.0]) * self.force / (2 * self.friction)
+        return np.diag([1 / self.spring, 1.0]) * self.noise_density / (2 * self.friction)
 
     def transitions(self, intervals: Floats) -> tuple[Floats, Floats]:
         """(n, 2, 2) each: the paper's A, and the covariance of its w, over each interval."""
         half = self.friction / 2
-        root = np.sqrt(complex(half**2 - self.spring)) + 1e-9 * half  # never quite zero
+        root = np.sqrt(complex(half**2 - self.spring)) + 1e-9 * half  # it divides, below
         slow = np.exp((root - half) * intervals)
         odd = -slow * np.expm1(-2 * root * intervals) / (2 * root)
         even = slow - root * odd
@@ -76,14 +75,14 @@ class Prior:
         motion: Motion,
         time: Floats,
         noise: Floats | None = None,
-        forces: Floats | None = None,
+        noise_factors: Floats | None = None,
     ) -> None:
-        """`noise` gives each sample a jitter of its own; `forces` scales each step's variance."""
+        """`noise` gives each sample its own jitter; `noise_factors` scale each step's variance."""
         self._noise = np.full(len(time), motion.jitter) if noise is None else noise
         step, covariance = motion.transitions(np.diff(time))
         self._step, self._covariance = step, covariance
-        if forces is not None:
-            covariance = covariance * forces[:, None, None]
+        if noise_factors is not None:
+            covariance = covariance * noise_factors[:, None, None]
         own = np.zeros((len(time), 2, 2))
         own[0] = np.linalg.inv(motion.stationary)
         own[:, 0, 0] += 1 / self._noise
@@ -93,16 +92,20 @@ class Prior:
 
     def smooth(self, values: Floats) -> tuple[Floats, Floats]:
         """(n, k) each: the most likely positions and velocities behind k columns of samples."""
-        pull = np.zeros((2 * len(values), values.shape[1]), order="F")
-        pull[::2] = values / self._noise[:, None]
-        states = cho_solve_banded((self._factor, True), pull, overwrite_b=True, check_finite=False)
+        weighted = np.zeros((2 * len(values), values.shape[1]), order="F")
+        weighted[::2] = values / self._noise[:, None]
+        states = cho_solve_banded(
+            (self._factor, True), weighted, overwrite_b=True, check_finite=False
+        )
         return states[::2], states[1::2]
 
-    def surprises(self, values: Floats) -> Floats:
-        """(n - 1,) The squared size of each step's push, in units of the unscaled variance."""
+    def squared_innovations(self, values: Floats) -> Floats:
+        """(n - 1,) The squared Mahalanobis length of each step's w, without `noise_factors`."""
         states = np.stack(self.smooth(values), axis=1)
-        pushes = states[1:] - self._step @ states[:-1]
-        return np.asarray((pushes * np.linalg.solve(self._covariance, pushes)).sum(axis=(1, 2)))
+        innovations = states[1:] - self._step @ states[:-1]
+        return np.asarray(
+            (innovations * np.linalg.solve(self._covariance, innovations)).sum(axis=(1, 2))
+        )
 
     def precision_times(self, values: Floats) -> Floats:
         """(n, k) Omega @ values."""

@@ -1,6 +1,6 @@
 """Kernel ridge regression onto model-made labels, judged on blocks of time that it never saw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +13,7 @@ from beamtrack_inference.models.label_free.kernel import Kernel, KernelMap, bloc
 FOLDS = 5
 BLOCKS_PER_FOLD = 4
 RIDGES = 10.0 ** np.arange(-3, 3)
-INSIDE = 0.95
+COVERAGE = 0.95
 
 
 class Ridge:
@@ -48,22 +48,28 @@ class Ridge:
         """The map under the best ridge, and each row's value under a fit that left it out."""
         centre = targets.mean(axis=0)
         centred = targets - centre
-        pulls = [sum(self._values[part].T @ centred[part] for part in fold) for fold in self._folds]
-        total = np.sum(pulls, axis=0)
-        unseen = np.empty((len(RIDGES), *targets.shape))
-        for fold, pull, (values, vectors) in zip(self._folds, pulls, self._without, strict=True):
-            weights = vectors @ (vectors.T @ (total - pull) / (values + RIDGES[:, None])[..., None])
+        products = [
+            sum(self._values[part].T @ centred[part] for part in fold) for fold in self._folds
+        ]
+        total = np.sum(products, axis=0)
+        held_out = np.empty((len(RIDGES), *targets.shape))
+        for fold, product, (values, vectors) in zip(
+            self._folds, products, self._without, strict=True
+        ):
+            weights = vectors @ (
+                vectors.T @ (total - product) / (values + RIDGES[:, None])[..., None]
+            )
             for part in fold:
-                unseen[:, part] = self._values[part] @ weights
-        best = np.linalg.norm(unseen - centred, axis=2).sum(axis=1).argmin()
+                held_out[:, part] = self._values[part] @ weights
+        best = np.linalg.norm(held_out - centred, axis=2).sum(axis=1).argmin()
         weights = solve(self._ridged(RIDGES[best]), total, assume_a="pos")
         fitted = KernelMap(self._kernel, self._basis @ weights, centre - self._mean @ weights)
-        return fitted, unseen[best] + centre
+        return fitted, held_out[best] + centre
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """Model-made, for n moments."""
+    """Model-made, for n keyframes."""
 
     xy: Floats
     velocity: Floats
@@ -76,16 +82,14 @@ class Labels:
 def log_variance(ridge: Ridge, misses: Floats, labels: Labels) -> tuple[KernelMap, Floats]:
     """Like `Ridge.fit`, for a variance whose 95% circle holds that share of the errors.
 
-    An error is an unseen miss of the label plus the label's own.
+    An error is a held-out estimate's miss of its label, plus a draw of the label's own error.
     """
     typical = (misses**2).mean(axis=1) + labels.variance
     floor = np.median(typical) / 4 + 1e-12
-    fitted, unseen = ridge.fit(np.log(typical + floor)[:, None])
-    distances = ((misses + labels.errors) ** 2).sum(axis=1) / np.exp(unseen[:, 0])
-    shift = np.log(np.quantile(distances, INSIDE) / chi2.ppf(INSIDE, 2) + 1e-6)
-    return KernelMap(fitted.kernel, fitted.coefficients, fitted.offset + shift), unseen[
-        :, 0
-    ] + shift
+    fitted, held_out = ridge.fit(np.log(typical + floor)[:, None])
+    distances = ((misses + labels.errors) ** 2).sum(axis=1) / np.exp(held_out[:, 0])
+    shift = np.log(np.quantile(distances, COVERAGE) / chi2.ppf(COVERAGE, 2) + 1e-6)
+    return replace(fitted, offset=fitted.offset + shift), held_out[:, 0] + shift
 
 
 def side_by_side(*maps: KernelMap) -> KernelMap:

@@ -11,8 +11,13 @@ from beamtrack_collector.records import Floats, Singles
 from beamtrack_inference.core.dataset import Dataset
 from beamtrack_inference.core.estimator import Weights
 from beamtrack_inference.core.kinds import Options
-from beamtrack_inference.models.label_free.anchors import Chart, checked, refuse_stray, tie
-from beamtrack_inference.models.label_free.features import Features, describe
+from beamtrack_inference.models.label_free.anchors import (
+    Chart,
+    refuse_outlier,
+    register,
+    usable_anchors,
+)
+from beamtrack_inference.models.label_free.features import Features, descriptors
 from beamtrack_inference.models.label_free.kernel import (
     Kernel,
     KernelMap,
@@ -20,35 +25,40 @@ from beamtrack_inference.models.label_free.kernel import (
     blocks,
     pick_landmarks,
 )
-from beamtrack_inference.models.label_free.moments import PAUSE, Moments, find_beat
+from beamtrack_inference.models.label_free.keyframes import SEGMENT_GAP, Keyframes, find_time_scale
 from beamtrack_inference.models.label_free.odometry import Steps, close_loops
 from beamtrack_inference.models.label_free.prior import Motion
 from beamtrack_inference.models.label_free.readout import Labels, Ridge, log_variance, side_by_side
-from beamtrack_inference.models.label_free.runtime import MEMORY, LabelFree, Settings, smoothed
+from beamtrack_inference.models.label_free.runtime import (
+    CORRELATION_TIME,
+    LabelFree,
+    Settings,
+    smoothed,
+)
 from beamtrack_inference.models.label_free.spectral import spectral
 
 SWEEP_LANDMARKS, CHART_LANDMARKS, READOUT_LANDMARKS = 500, 500, 1200
 SWEEP_OUTPUTS, CHART_OUTPUTS = 12, 24
 SWEEP_PENALTY = 5.0
-"""In all, so that a short recording gets a smoother map."""
+"""For all sweeps together, not for each, so that a short recording gets a smoother map."""
 CHART_PENALTY = 1e-3
-"""Per moment."""
+"""For each keyframe."""
 SMALLEST_ENTRY = 0.01
 """Below the paper's 0.1, because noise alone sets the farthest sweeps apart."""
 LOOP_RIDGE = 0.1
 POWERS = (1, 2, 4)
 """Each gives a chart: the slow features, weighted by their cost to minus this power."""
-TAIL = 8
-"""Degrees of freedom of a label's error, whose size a few anchors tell only roughly."""
+DEGREES_OF_FREEDOM = 8
+"""Of a label's error, which is Student's t since a few anchors tell its size only roughly."""
 JITTERS = 10.0 ** np.arange(-4, 0, 0.5)
 
 
 @dataclass(frozen=True)
-class Learner:
-    """The steps of training, over one set of moments."""
+class Trainer:
+    """The steps of training, over one set of keyframes."""
 
-    moments: Moments
-    beat: float
+    keyframes: Keyframes
+    time_scale: float
     effort: float
     rng: np.random.Generator
 
@@ -60,47 +70,49 @@ class Learner:
     @property
     def motion(self) -> Motion:
         """As much jitter as motion: sweeps are far from the paper's noiseless measurements."""
-        return Motion.wandering(MEMORY * self.beat, jitter=1)
+        return Motion.wandering(CORRELATION_TIME * self.time_scale, jitter=1)
 
     def smoothed(self, values: Floats, noise: float | Floats) -> tuple[Floats, Floats]:
-        clock = self.moments.clock
-        return smoothed(clock, values, np.full(len(clock), noise), self.beat)
+        timeline = self.keyframes.timeline
+        return smoothed(timeline, values, np.full(len(timeline), noise), self.time_scale)
 
     def embed(self, channel: int) -> KernelMap:
         """The slow features of one channel's sweeps, each scaled by its share that is not noise."""
-        parts = [each.sweeps[each.sweeps.channel == channel] for each in self.moments.segments]
-        rows = np.vstack([describe(part.snr) for part in parts])
-        clock = self.moments.on_clock([part.time for part in parts])
+        parts = [each.sweeps[each.sweeps.channel == channel] for each in self.keyframes.segments]
+        rows = np.vstack([descriptors(part.snr) for part in parts])
+        timeline = self.keyframes.on_timeline([part.time for part in parts])
         kernel, penalty = self.kernel(rows, SWEEP_LANDMARKS), SWEEP_PENALTY / len(rows)
-        slow, costs = spectral(clock, rows, kernel, self.motion, penalty, SWEEP_OUTPUTS)
+        slow, costs = spectral(timeline, rows, kernel, self.motion, penalty, SWEEP_OUTPUTS)
         return slow.scaled(np.maximum(1 - costs, 0))
 
     def measure(self, features: Features) -> Singles:
-        pairs = zip(self.moments.segments, self.moments.times, strict=True)
+        pairs = zip(self.keyframes.segments, self.keyframes.times, strict=True)
         return np.vstack(
             [features(each.sweeps, own[block]) for each, own in pairs for block in blocks(len(own))]
         )
 
     def chart(self, rows: Singles) -> list[Chart]:
         """Charts of the slow features and last, where there is enough of it, of the odometry."""
-        clock, kernel = self.moments.clock, self.kernel(rows, CHART_LANDMARKS)
-        mapping, costs = spectral(clock, rows, kernel, self.motion, CHART_PENALTY, CHART_OUTPUTS)
+        timeline, kernel = self.keyframes.timeline, self.kernel(rows, CHART_LANDMARKS)
+        mapping, costs = spectral(timeline, rows, kernel, self.motion, CHART_PENALTY, CHART_OUTPUTS)
         if len(costs) < 2 or costs[1] > 1:
             raise BeamtrackError("the sweeps show no movement; record the station as it drives")
         slow = self.smoothed(mapping(rows), 0.02)[0]
         charts = [Chart(slow * (costs[0] / costs) ** power) for power in POWERS]
-        steps = Steps.between(self.moments.odometry(), np.diff(clock) < PAUSE / 2)
+        steps = Steps.between(self.keyframes.odometry(), np.diff(timeline) < SEGMENT_GAP / 2)
         if steps.usable:
             fitted = Ridge(rows, kernel).whitened(LOOP_RIDGE)
             charts.append(Chart(close_loops(steps, slow, fitted), metric=True))
         return charts
 
     def labels(self, xy: Floats, variance: Floats) -> Labels:
-        spread = np.sqrt(variance * TAIL / self.rng.chisquare(TAIL, len(xy)))
+        spread = np.sqrt(
+            variance * DEGREES_OF_FREEDOM / self.rng.chisquare(DEGREES_OF_FREEDOM, len(xy))
+        )
         errors = spread[:, None] * self.rng.standard_normal(xy.shape)
         return Labels(xy, self.smoothed(xy, 1e-3)[1], variance, errors)
 
-    def read_live(self, rows: Singles, labels: Labels) -> tuple[KernelMap, float]:
+    def fit_live(self, rows: Singles, labels: Labels) -> tuple[KernelMap, float]:
         """The map from earlier sweeps alone, and the variance of its velocity."""
         earlier = np.ascontiguousarray(rows[:, : rows.shape[1] // 2])
         ridge = Ridge(earlier, self.kernel(earlier, READOUT_LANDMARKS))
@@ -109,7 +121,7 @@ class Learner:
         drift = float(np.mean((velocity - labels.velocity) ** 2))
         return side_by_side(position, spread, motion), drift
 
-    def read_both(self, rows: Singles, labels: Labels) -> tuple[KernelMap, float]:
+    def fit_smooth(self, rows: Singles, labels: Labels) -> tuple[KernelMap, float]:
         """The map from sweeps on both sides, and the jitter under which to smooth its output."""
         ridge = Ridge(rows, self.kernel(rows, READOUT_LANDMARKS))
         position, xy = ridge.fit(labels.xy)
@@ -117,42 +129,42 @@ class Learner:
         noise /= np.median(noise)
         misses = [self.smoothed(xy, jitter * noise)[0] - labels.xy for jitter in JITTERS]
         best = np.linalg.norm(misses, axis=2).sum(axis=1).argmin()
-        spread, unseen = log_variance(ridge, misses[best], labels)
-        return side_by_side(position, spread), float(JITTERS[best] / np.exp(np.median(unseen)))
+        spread, held_out = log_variance(ridge, misses[best], labels)
+        return side_by_side(position, spread), float(JITTERS[best] / np.exp(np.median(held_out)))
 
 
 def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
-    anchors = None if options.anchors is None else checked(options.anchors)
-    beat = find_beat(dataset.whole)
-    moments = Moments.of(dataset.whole, beat)
-    at = None if anchors is None else moments.place(anchors, slack=2 * beat)
-    learner = Learner(moments, beat, options.effort, np.random.default_rng(options.seed))
+    anchors = None if options.anchors is None else usable_anchors(options.anchors)
+    time_scale = find_time_scale(dataset.whole)
+    keyframes = Keyframes.of(dataset.whole, time_scale)
+    at = None if anchors is None else keyframes.times_of(anchors, slack=2 * time_scale)
+    trainer = Trainer(keyframes, time_scale, options.effort, np.random.default_rng(options.seed))
 
     embeddings, channels = [], len(dataset.inputs.channels)
     for channel in range(channels):
         progress(0.3 * channel / channels, "finding what changes slowly in the sweeps")
-        embeddings.append(learner.embed(channel))
+        embeddings.append(trainer.embed(channel))
     progress(0.3, "charting the drive")
-    rows = learner.measure(Features(embeddings, beat))
-    charts = learner.chart(rows)
-    findings: dict[str, Any] = {"beat_s": round(beat, 3)}
+    rows = trainer.measure(Features(embeddings, time_scale))
+    charts = trainer.chart(rows)
+    findings: dict[str, Any] = {"time_scale_s": round(time_scale, 3)}
     if anchors is None or at is None:
         xy = (charts[-1] if charts[-1].metric else charts[0]).values[:, :2]
-        labels = learner.labels(xy, np.zeros(len(xy)))
+        labels = trainer.labels(xy, np.zeros(len(xy)))
         findings["odometry_weight"] = float(charts[-1].metric)
     else:
-        tied = tie(charts, moments.clock, at, anchors.xy)
-        refuse_stray(anchors, tied.misses)
-        labels = learner.labels(tied.xy, tied.variance)
+        registered = register(charts, keyframes.timeline, at, anchors.xy)
+        refuse_outlier(anchors, registered.misses)
+        labels = trainer.labels(registered.xy, registered.variance)
         findings |= {
-            "odometry_weight": round(tied.metric_share, 3),
+            "odometry_weight": round(registered.metric_share, 3),
             "anchors": len(anchors),
-            "anchor_mean_miss_m": round(float(tied.misses.mean()), 3),
-            "anchor_worst_miss_m": round(float(tied.misses.max()), 3),
-            "anchor_worst_time": f"{anchors.time[tied.misses.argmax()]:.1f}",
+            "anchor_mean_miss_m": round(float(registered.misses.mean()), 3),
+            "anchor_worst_miss_m": round(float(registered.misses.max()), 3),
+            "anchor_worst_time": f"{anchors.time[registered.misses.argmax()]:.1f}",
         }
     progress(0.5, "learning live positions")
-    live, drift = learner.read_live(rows, labels)
+    live, drift = trainer.fit_live(rows, labels)
     progress(0.75, "learning smooth positions")
-    both, jitter = learner.read_both(rows, labels)
-    return LabelFree(embeddings, live, both, Settings(beat, jitter, drift)).weights(findings)
+    both, jitter = trainer.fit_smooth(rows, labels)
+    return LabelFree(embeddings, live, both, Settings(time_scale, jitter, drift)).weights(findings)

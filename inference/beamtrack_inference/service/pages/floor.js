@@ -59,7 +59,7 @@ export class Floor {
     this.map = { image, x, y, yaw, width, height, corners };
   }
 
-  /** The extent only grows, so that the picture does not breathe as stations move. */
+  /** The extent only grows, so that the picture does not zoom in and out as stations move. */
   fitted(state, width, height) {
     const bounds = state.model.bounds;
     const points = [

@@ -42,11 +42,11 @@ def test_steady_motion_is_likely_only_at_its_real_times():
     )
 
 
-def test_a_bounce_is_a_surprise_that_a_larger_force_excuses():
+def test_a_bounce_is_a_large_innovation_that_more_noise_excuses():
     time = np.arange(41.0)
     bounce, motion = np.abs(time - 20)[:, None] / 20, Motion.wandering(20, 1e-6)
     prior = Prior(motion, time)
-    assert prior.surprises(bounce).argmax() in (19, 20)
-    excused = Prior(motion, time, forces=np.where(np.abs(time[1:] - 20.5) < 1, 100.0, 1.0))
+    assert prior.squared_innovations(bounce).argmax() in (19, 20)
+    excused = Prior(motion, time, noise_factors=np.where(np.abs(time[1:] - 20.5) < 1, 100.0, 1.0))
     cost = [np.vdot(bounce, each.precision_times(bounce)) for each in (prior, excused)]
     assert cost[1] < cost[0] / 3

@@ -1,4 +1,4 @@
-"""The moments at which positions are learned: a thinned choice of the sweeps' own times."""
+"""Keyframes: the times at which positions are learned, thinned from the sweeps' own times."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +10,17 @@ import numpy as np
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Floats, Poses
 from beamtrack_inference.core.dataset import Segment
-from beamtrack_inference.models.label_free.features import describe
+from beamtrack_inference.models.label_free.features import descriptors
 
-MOST_MOMENTS = 120_000
+MAX_KEYFRAMES = 120_000
 """A day's worth. Longer recordings are thinned further."""
-FEWEST_MOMENTS = 30
-STEP = 0.5
-"""Beats between moments."""
-LONGEST_BEAT = 2.0
+MIN_KEYFRAMES = 30
+KEYFRAME_SPACING = 0.5
+"""In time scales."""
+MAX_TIME_SCALE = 2.0
 """Seconds. The longest average then fits a live window well."""
-PAUSE = 1000.0
-"""Seconds put between segments on the common clock: the prior forgets everything in them."""
+SEGMENT_GAP = 1000.0
+"""Seconds put between segments on the timeline, so that the prior holds them independent."""
 
 
 def thin(time: Floats, step: float) -> Floats:
@@ -29,58 +29,58 @@ def thin(time: Floats, step: float) -> Floats:
     return np.unique(time[np.r_[first, -1]])
 
 
-def find_beat(segments: Sequence[Segment]) -> float:
-    """A quarter of the time in which sweeps lose half their likeness, on the busiest channel."""
-    sweeps = max(segments, key=lambda segment: len(segment.sweeps)).sweeps[:MOST_MOMENTS]
+def find_time_scale(segments: Sequence[Segment]) -> float:
+    """A quarter of the lag at which the busiest channel's autocorrelation has halved."""
+    sweeps = max(segments, key=lambda segment: len(segment.sweeps)).sweeps[:MAX_KEYFRAMES]
     sweeps = sweeps[sweeps.channel == np.bincount(sweeps.channel).argmax()]
-    described = describe(sweeps.snr)
+    described = descriptors(sweeps.snr)
     described -= described.mean(axis=0)
     interval = float(np.ptp(sweeps.time)) / max(len(sweeps) - 1, 1)
     nearest = np.vdot(described[1:], described[:-1])
     lag = 1
     while lag < len(sweeps) and np.vdot(described[lag:], described[:-lag]) > nearest / 2:
         lag += 1 + lag // 8
-    return min(max(interval * lag / 4, interval, 0.01), LONGEST_BEAT)
+    return min(max(interval * lag / 4, interval, 0.01), MAX_TIME_SCALE)
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class Keyframes:
     segments: Sequence[Segment]
     times: list[Floats]
     """For each segment."""
 
     @classmethod
-    def of(cls, segments: Sequence[Segment], beat: float) -> Self:
+    def of(cls, segments: Sequence[Segment], time_scale: float) -> Self:
         seconds = sum(segment.end - segment.start for segment in segments)
-        step = max(STEP * beat, seconds / MOST_MOMENTS)
-        moments = cls(segments, [thin(segment.sweeps.time, step) for segment in segments])
-        if len(moments.clock) < FEWEST_MOMENTS:
+        step = max(KEYFRAME_SPACING * time_scale, seconds / MAX_KEYFRAMES)
+        keyframes = cls(segments, [thin(segment.sweeps.time, step) for segment in segments])
+        if len(keyframes.timeline) < MIN_KEYFRAMES:
             raise BeamtrackError(
                 f"{seconds:.0f} s of sweeps are too few to learn from without poses; "
                 "record a few minutes of driving"
             )
-        return moments
+        return keyframes
 
     @cached_property
     def _shifts(self) -> Floats:
         starts, ends = np.array([(segment.start, segment.end) for segment in self.segments]).T
-        return np.asarray(np.cumsum(ends - starts + PAUSE) - ends)
+        return np.asarray(np.cumsum(ends - starts + SEGMENT_GAP) - ends)
 
-    def on_clock(self, times: Sequence[Floats]) -> Floats:
-        """Each segment's times on one ascending clock, though stations may have driven at once."""
+    def on_timeline(self, times: Sequence[Floats]) -> Floats:
+        """The segments' times, laid end to end, since stations may have driven at once."""
         return np.concatenate([own + shift for own, shift in zip(times, self._shifts, strict=True)])
 
     @cached_property
-    def clock(self) -> Floats:
-        return self.on_clock(self.times)
+    def timeline(self) -> Floats:
+        return self.on_timeline(self.times)
 
     def odometry(self) -> Floats:
         """(n, 2) NaN where there is none."""
         pairs = zip(self.segments, self.times, strict=True)
         return np.vstack([segment.odometry.at(own, max_gap=2.0).xy for segment, own in pairs])
 
-    def place(self, anchors: Poses, slack: float) -> Floats:
-        """The anchors' times on the clock. Each must fall in one segment, give or take `slack`."""
+    def times_of(self, anchors: Poses, slack: float) -> Floats:
+        """The anchors' times on the timeline. Each must lie within `slack` of one segment."""
         starts, ends = np.array([(segment.start, segment.end) for segment in self.segments]).T
         inside = (anchors.time[:, None] >= starts - slack) & (anchors.time[:, None] <= ends + slack)
         for time, count in zip(anchors.time, inside.sum(axis=1), strict=True):
