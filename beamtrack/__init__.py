@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["BeamtrackError", "Client", "Locator", "Poses", "Sweeps", "load_model", "open_recording"]
 
-_HOMES = {
+_LAZY_IMPORTS = {
     "BeamtrackError": ("beamtrack_api.errors", "BeamtrackError"),
     "Client": ("beamtrack.client", "Client"),
     "Locator": ("beamtrack_inference.running.locator", "Locator"),
@@ -28,7 +28,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _LAZY_IMPORTS:
         raise AttributeError(f"module 'beamtrack' has no attribute {name!r}")
-    module, attribute = _HOMES[name]
+    module, attribute = _LAZY_IMPORTS[name]
     return getattr(import_module(module), attribute)

@@ -23,23 +23,24 @@ ROUTERS = 2
 RECORDED_SECONDS = 1200
 START_SECONDS = 60
 REPORT_SECONDS = 2.0
+POLL_SECONDS = 0.1
 BEAMTRACK = [sys.executable, "-m", "beamtrack"]
 Processes = dict[str, "subprocess.Popen[bytes]"]
 
 
 def run_demo(seconds: float, port: int, effort: float) -> None:
-    port = _free(port)
+    port = _require_free_port(port)
     with TemporaryDirectory(prefix="beamtrack-demo-") as scratch:
         folder = Path(scratch)
         print("Everything below is simulated: a room, two routers and a TurtleBot.", flush=True)
         drive = f"--routers {ROUTERS} --seconds {RECORDED_SECONDS} --seed 1"
-        _step(folder, f"lab -o run.beam --bag robot.mcap {drive}")
-        _step(folder, "align run.beam robot.mcap")
-        _step(folder, f"train run.beam -o room.model --effort {effort:g}")
+        _run_command(folder, f"lab -o run.beam --bag robot.mcap {drive}")
+        _run_command(folder, "align run.beam robot.mcap")
+        _run_command(folder, f"train run.beam -o room.model --effort {effort:g}")
         _serve(folder, seconds, port)
 
 
-def _free(port: int) -> int:
+def _require_free_port(port: int) -> int:
     """Refuse a taken port before the training, not after it."""
     try:
         with socket.create_server(("127.0.0.1", port)) as listener:
@@ -63,7 +64,7 @@ def _started(
         yield process
 
 
-def _step(folder: Path, line: str) -> None:
+def _run_command(folder: Path, line: str) -> None:
     with _started(folder, line) as process:
         if process.wait():
             raise BeamtrackError(f"the demo stopped, since `beamtrack {line}` failed")
@@ -91,12 +92,13 @@ def _serve(folder: Path, seconds: float, port: int) -> None:
         began = reported = time.monotonic()
         with suppress(KeyboardInterrupt):
             while (now := time.monotonic()) - began < seconds:
-                time.sleep(0.1)
+                time.sleep(POLL_SECONDS)
                 _require_running(processes, folder)
                 pose = lab.drive.robots[STATION].poses(np.array([lab.now()]))
                 truth.publish_poses(STATION, "poses", pose)
                 position = client.position(STATION)
-                errors.append(dist((position.x, position.y), lab.truth(STATION, position.time)[:2]))
+                true_x, true_y, _ = lab.truth(STATION, position.time)
+                errors.append(dist((position.x, position.y), (true_x, true_y)))
                 if now - reported >= REPORT_SECONDS:
                     reported = now
                     print(
@@ -117,7 +119,7 @@ def _wait_for_position(client: Client, processes: Processes, folder: Path) -> No
         with suppress(UnreachableError, UnknownStationError):
             if client.position(STATION).status == "tracking":
                 return
-        time.sleep(0.1)
+        time.sleep(POLL_SECONDS)
     raise BeamtrackError(f"the service was not tracking after {START_SECONDS} s")
 
 

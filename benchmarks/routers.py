@@ -49,7 +49,7 @@ def every_row(dumps: list[bytes]) -> int:
 def only_new_rows(dumps: list[bytes]) -> int:
     """From the bytes of each read to its dated sweeps. The first read only sets the cursor."""
     first = split_dump(0, dumps[0])
-    cursor, sweeps = ring.Cursor("", first.frames, first.rows[-ring.ANCHOR_ROWS :], 0.0), 0
+    cursor, sweeps = ring.Cursor("", first.frames, first.rows[-ring.TAIL_ROWS :], 0.0), 0
     for number, dump in enumerate(dumps[1:], 1):
         step = ring.advance(cursor, ring.Read(split_dump(0, dump), number / 20, number / 20))
         cursor, sweeps = step.cursor, sweeps + len(step.sweeps)

@@ -44,10 +44,16 @@ class Position(Estimate):
 
     def as_ros(self) -> dict[str, Any]:
         """The fields of a ROS 2 `geometry_msgs/PoseWithCovarianceStamped`."""
-        covariance = [0.0] * 36
-        covariance[0:2], covariance[6:8] = self.covariance
-        covariance[14] = covariance[21] = covariance[28] = PLANAR_VARIANCE
-        covariance[35] = UNKNOWN_VARIANCE if self.yaw_variance is None else self.yaw_variance
+        (xx, xy), (yx, yy) = self.covariance
+        yaw = UNKNOWN_VARIANCE if self.yaw_variance is None else self.yaw_variance
+        covariance = [
+            *(xx, xy, 0.0, 0.0, 0.0, 0.0),
+            *(yx, yy, 0.0, 0.0, 0.0, 0.0),
+            *(0.0, 0.0, PLANAR_VARIANCE, 0.0, 0.0, 0.0),  # z
+            *(0.0, 0.0, 0.0, PLANAR_VARIANCE, 0.0, 0.0),  # roll
+            *(0.0, 0.0, 0.0, 0.0, PLANAR_VARIANCE, 0.0),  # pitch
+            *(0.0, 0.0, 0.0, 0.0, 0.0, yaw),
+        ]
         half, seconds = (self.yaw or 0.0) / 2, floor(self.time)
         stamp = {"sec": seconds, "nanosec": int((self.time - seconds) * 1e9)}
         pose = {

@@ -21,7 +21,9 @@ from beamtrack_api.errors import (
 DEFAULT_URL = "http://127.0.0.1:8000"
 SAME_CLOCK_SECONDS = 0.02
 """An offset below this, plus the uncertainty of its measurement, is taken to be none."""
-MEASURED_FOR_SECONDS = 10.0
+MEASUREMENT_LIFE_SECONDS = 10.0
+FIRST_MEASUREMENTS = 3
+KEPT_MEASUREMENTS = 8
 STALE_SECONDS = 1.0
 """A pushed position that waited longer than this on its way is skipped."""
 
@@ -32,7 +34,7 @@ class _ClockMeasurement(NamedTuple):
     uncertainty: float
     offset: float
     wall: float
-    steady: float
+    monotonic: float
 
 
 class Client:
@@ -111,6 +113,7 @@ class Client:
             ) as socket:
                 newest: dict[str, Any] = {}
                 while True:
+                    # Read all that has come, and wait only if no position is left to give.
                     with suppress(TimeoutError):
                         while True:
                             answer = json.loads(socket.recv(0 if newest else None))
@@ -118,7 +121,7 @@ class Client:
                     position = self._position(newest.pop(next(iter(newest))), self.clock_offset())
                     if self.origin == "replay" or abs(clock.time() - position.time) < STALE_SECONDS:
                         yield position
-                    else:  # or else the service's clock has moved, which this finds out
+                    else:  # it is stale, unless the service's clock has moved, so measure that
                         self._request("GET", "/healthz")
         except (OSError, WebSocketException) as error:
             raise UnreachableError(f"{self.url}: the stream of positions ended: {error}") from error
@@ -142,19 +145,19 @@ class Client:
         if self.origin == "replay":
             return 0.0
         if not self._valid_measurements():
-            for _ in range(3):
+            for _ in range(FIRST_MEASUREMENTS):
                 self._request("GET", "/healthz")
         best = min(self._measurements)
         return best.offset if abs(best.offset) > best.uncertainty + SAME_CLOCK_SECONDS else 0.0
 
     def _valid_measurements(self) -> list[_ClockMeasurement]:
-        """Those that are recent, and from after this machine's clock was last set."""
-        wall, steady = clock.time(), clock.monotonic()
+        """The measurements that are recent, and newer than any step of this machine's clock."""
+        wall, monotonic = clock.time(), clock.monotonic()
         return [
             old
             for old in self._measurements
-            if steady - old.steady < MEASURED_FOR_SECONDS
-            and abs((wall - old.wall) - (steady - old.steady)) < SAME_CLOCK_SECONDS
+            if monotonic - old.monotonic < MEASUREMENT_LIFE_SECONDS
+            and abs((wall - old.wall) - (monotonic - old.monotonic)) < SAME_CLOCK_SECONDS
         ]
 
     def _request(self, method: str, path: str, **options: Any) -> Any:
@@ -182,10 +185,8 @@ class Client:
             if abs(offset - old.offset) <= uncertainty + old.uncertainty + SAME_CLOCK_SECONDS
         ]
         # Replaced in one step, so that threads may share a client.
-        self._measurements = [
-            *agreeing[-7:],
-            _ClockMeasurement(uncertainty, offset, clock.time(), clock.monotonic()),
-        ]
+        newest = _ClockMeasurement(uncertainty, offset, clock.time(), clock.monotonic())
+        self._measurements = [*agreeing, newest][-KEPT_MEASUREMENTS:]
 
     def _accept(self, kind: type[Position | Station], answer: dict[str, Any]) -> dict[str, Any]:
         if answer["origin"] != self.origin:

@@ -7,6 +7,8 @@ from typer import Argument, BadParameter, Option
 from beamtrack.commands.imports import MapName
 from beamtrack.commands.poses import SourceName
 
+MAX_OFFSET_SECONDS = 1e10
+
 
 def align(
     recording: Annotated[Path, Argument(metavar="RUN.beam", help="It is changed in place.")],
@@ -64,6 +66,6 @@ def _parse_offset(text: str) -> float | Literal["auto"]:
         seconds = float(text)
     except ValueError:
         seconds = math.nan
-    if not abs(seconds) < 1e10:
+    if not abs(seconds) < MAX_OFFSET_SECONDS:  # NaN fails this too
         raise BadParameter(f"{text!r} is neither auto nor seconds, as -0.7", param_hint="--offset")
     return seconds

@@ -84,7 +84,7 @@ def _change(
     question: str | None,
     action: Callable[["Router", Callable[[str], None]], None],
 ) -> None:
-    """One router at a time, so that a link never loses both ends. A failure spares the rest."""
+    """One router at a time, so that a link never loses both ends. Stops at a failure."""
     listed = ", ".join(f"{router.name} ({router.address})" for router in routers)
     if question and not confirm(f"{question} on {listed}? Their 60 GHz links will drop."):
         raise BeamtrackError("nothing was changed")

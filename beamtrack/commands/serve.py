@@ -22,7 +22,7 @@ def serve(
     keys: Annotated[Path | None, typer.Option(help="Folder made by `beamtrack keys`.")] = None,
 ) -> None:
     """Answer position requests over HTTP, and show the dashboard."""
-    # On matrices this small, BLAS threads only spin. It reads this when numpy is imported.
+    # More BLAS threads only waste time on matrices this small. Set it before numpy is imported.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     from beamtrack_inference.service.server import open_service, run_alone
 

@@ -24,15 +24,36 @@ from beamtrack_collector.recording import RecordingWriter
 from beamtrack_collector.records import Event, Sweeps
 
 IEEE_802_11, RADIOTAP = 105, 127
-SWEEP, FEEDBACK, ACK = 8, 9, 10
-"""Extensions of the control frame 0x64."""
+"""The link types of a capture that hold 802.11 frames."""
+PCAP_RECORD_HEADER_BYTES = 16
+MIN_PCAPNG_BLOCK_BYTES = 12
+
+RADIOTAP_LENGTH = slice(2, 4)
+RADIOTAP_PRESENCE = 4
+"""The offset of the first 32-bit word whose bits say which fields follow."""
+HAS_TIMER, HAS_FLAGS = 1, 2
+MORE_PRESENCE = 0x80
+"""In the last byte of a presence word: another such word follows."""
+TIMER_BYTES = 8
 BAD_CHECKSUM = 0x40
+"""One of radiotap's flags."""
+
+CONTROL_EXTENSION = 0x64
+"""The first byte of an 802.11ad control frame. Its kind is in the low half of the second."""
+KIND_MASK = 0x0F
+SWEEP, FEEDBACK, ACK = 8, 9, 10
+RECEIVER, SENDER, SWEEP_FIELD = slice(4, 10), slice(10, 16), slice(16, 19)
+FEEDBACK_FIELD = slice(16, 18)
+ADDRESS_BYTES = 6
+SECTORS_PER_ANTENNA = 64
+SNR_REPORT_STEP_DB, SNR_REPORT_OFFSET_DB = 0.25, 19
+
 EXCHANGE_SECONDS = 0.05
 """Frames further apart belong to different sweeps. One takes under 1 ms, but stamps jitter."""
 MAX_LINKS = 1024
 MAX_TRAILER_BYTES = 1 << 20
 BATCH = 4096
-STILL_OPEN = 128
+CARRIED_OVER = 128
 """The newest sweeps of a batch wait for the next: their feedback may be yet to come."""
 
 # scapy logs a damaged file and carries on as if it had ended; `_require_end` reports it instead.
@@ -88,13 +109,15 @@ def _store(recording: RecordingWriter, batch: list[_Sweep]) -> None:
     chosen = [(row, sweep) for row, sweep in enumerate(batch) if sweep.feedback]
     sectors = sorted({s.feedback[0] for _, s in chosen}.union(*(s.sectors for s in batch)))
     snr = np.full((len(batch), len(sectors)), np.nan, dtype=np.float32)
-    routers = [sweep.link[:6].hex(":") for sweep in batch]
-    stations = [sweep.link[6:].hex(":") for sweep in batch]
+    routers = [sweep.link[:ADDRESS_BYTES].hex(":") for sweep in batch]
+    stations = [sweep.link[ADDRESS_BYTES:].hex(":") for sweep in batch]
     for row, sweep in chosen:
         choice, report = sweep.feedback
         # Read as signed, since unsigned it would span 19 to 83 dB. The event keeps the byte.
-        snr[row, sectors.index(choice)] = ((report ^ 128) - 128) / 4 + 19
-        detail = {"sector": choice & 63, "antenna": choice >> 6, "snr_report": report}
+        signed = int.from_bytes([report], signed=True)
+        snr[row, sectors.index(choice)] = signed * SNR_REPORT_STEP_DB + SNR_REPORT_OFFSET_DB
+        antenna, sector = divmod(choice, SECTORS_PER_ANTENNA)
+        detail = {"sector": sector, "antenna": antenna, "snr_report": report}
         recording.add_event(
             Event(sweep.time, "feedback", routers[row], {"station": stations[row], **detail})
         )
@@ -117,9 +140,10 @@ def _batches(frames: Iterator[tuple[float, bytes]]) -> Iterator[list[_Sweep]]:
     batch: list[_Sweep] = []
     latest: dict[bytes, _Sweep] = {}
     for time, frame in frames:
-        kind = frame[1] & 15
-        link = frame[4:16] if kind == SWEEP else frame[10:16] + frame[4:10]
-        field = int.from_bytes(frame[16:19], "little")
+        kind, receiver, sender = frame[1] & KIND_MASK, frame[RECEIVER], frame[SENDER]
+        link = receiver + sender if kind == SWEEP else sender + receiver
+        # From its lowest bit: 1 bit of direction, 9 of countdown, 8 of sector and antenna.
+        field = int.from_bytes(frame[SWEEP_FIELD], "little")
         # Feedback is about the responder's sweep, and its ack about the initiator's.
         direction = field & 1 if kind == SWEEP else int(kind == FEEDBACK)
         countdown = field >> 1 & 511
@@ -131,8 +155,8 @@ def _batches(frames: Iterator[tuple[float, bytes]]) -> Iterator[list[_Sweep]]:
             or (kind == SWEEP and countdown >= sweep.countdown)
         ):
             if len(batch) == BATCH:
-                yield batch[:-STILL_OPEN]
-                del batch[:-STILL_OPEN]
+                yield batch[:-CARRIED_OVER]
+                del batch[:-CARRIED_OVER]
                 latest = {other.link: other for other in batch}
             sweep = latest[link] = _Sweep(time, link, direction, time, 0, set())
             batch.append(sweep)
@@ -141,7 +165,7 @@ def _batches(frames: Iterator[tuple[float, bytes]]) -> Iterator[list[_Sweep]]:
             sweep.countdown = countdown
             sweep.sectors.add(field >> 10 & 255)
         else:
-            sweep.countdown, sweep.feedback = 0, frame[16:18]
+            sweep.countdown, sweep.feedback = 0, frame[FEEDBACK_FIELD]
     yield batch
 
 
@@ -153,11 +177,13 @@ def _frames(path: Path, counts: Counter[str]) -> Iterator[tuple[float, bytes]]:
         if link_type not in (RADIOTAP, IEEE_802_11):
             continue
         wireless += 1
-        start = int.from_bytes(packet[2:4], "little") if link_type == RADIOTAP else 0
-        frame = packet[start : start + 19]
-        if len(frame) < 2 or frame[0] != 0x64 or frame[1] & 15 not in (SWEEP, FEEDBACK, ACK):
+        start = int.from_bytes(packet[RADIOTAP_LENGTH], "little") if link_type == RADIOTAP else 0
+        frame = packet[start : start + SWEEP_FIELD.stop]
+        is_control = len(frame) >= 2 and frame[0] == CONTROL_EXTENSION
+        if not is_control or frame[1] & KIND_MASK not in (SWEEP, FEEDBACK, ACK):
             continue
-        if time is None or len(frame) < 19 or _radiotap_flags(packet[:start]) & BAD_CHECKSUM:
+        is_cut = len(frame) < SWEEP_FIELD.stop
+        if time is None or is_cut or _radiotap_flags(packet[:start]) & BAD_CHECKSUM:
             counts["damaged"] += 1
         else:
             yield time, frame
@@ -166,14 +192,14 @@ def _frames(path: Path, counts: Counter[str]) -> Iterator[tuple[float, bytes]]:
 
 def _radiotap_flags(header: bytes) -> int:
     """The flags follow the chain of presence words and the aligned timer, if there is one."""
-    if len(header) < 9 or not header[4] & 2:
+    offset = RADIOTAP_PRESENCE + 4
+    if len(header) <= offset or not header[RADIOTAP_PRESENCE] & HAS_FLAGS:
         return 0
-    place = 8
-    while place < len(header) and header[place - 1] & 0x80:
-        place += 4
-    if header[4] & 1:
-        place += -place % 8 + 8
-    return header[place] if place < len(header) else BAD_CHECKSUM
+    while offset < len(header) and header[offset - 1] & MORE_PRESENCE:
+        offset += 4
+    if header[RADIOTAP_PRESENCE] & HAS_TIMER:
+        offset += -offset % TIMER_BYTES + TIMER_BYTES
+    return header[offset] if offset < len(header) else BAD_CHECKSUM
 
 
 def _packets(path: Path) -> Iterator[tuple[float | None, int, bytes]]:
@@ -186,15 +212,15 @@ def _packets(path: Path) -> Iterator[tuple[float | None, int, bytes]]:
         is_pcapng = isinstance(reader, RawPcapNgReader)
         end = reader.f.tell()
         try:
-            for packet, about in reader:
+            for packet, metadata in reader:
                 if is_pcapng:
-                    high, low = about.tshigh, about.tslow
-                    time = None if high is None else (high << 32 | low) / about.tsresol
-                    yield time, about.linktype, packet
+                    high, low = metadata.tshigh, metadata.tslow
+                    time = None if high is None else (high << 32 | low) / metadata.tsresol
+                    yield time, metadata.linktype, packet
                 else:
-                    fraction = about.usec / (1e9 if reader.nano else 1e6)
-                    yield about.sec + fraction, reader.linktype, packet
-                    if reader.f.tell() != end + 16 + about.caplen:
+                    fraction = metadata.usec / (1e9 if reader.nano else 1e6)
+                    yield metadata.sec + fraction, reader.linktype, packet
+                    if reader.f.tell() != end + PCAP_RECORD_HEADER_BYTES + metadata.caplen:
                         raise EOFError
                 end = reader.f.tell()
             reader.f.seek(end)
@@ -207,11 +233,13 @@ def _packets(path: Path) -> Iterator[tuple[float | None, int, bytes]]:
 
 def _require_end(rest: bytes, block_order: str | None) -> None:
     """Only whole pcapng blocks, such as statistics, may follow the last packet."""
-    place = 0
-    while block_order and place < len(rest):
-        (length,) = struct.unpack_from(f"{block_order}I", rest, place + 4)
-        if length < 12 or rest[place + 4 : place + 8] != rest[place + length - 4 : place + length]:
+    offset = 0
+    while block_order and offset < len(rest):
+        # A block starts with its type and its length, and ends with that length again.
+        _, length = struct.unpack_from(f"{block_order}II", rest, offset)
+        ending = struct.pack(f"{block_order}I", length)
+        if length < MIN_PCAPNG_BLOCK_BYTES or not rest.endswith(ending, offset, offset + length):
             break
-        place += length
-    if place != len(rest):
+        offset += length
+    if offset != len(rest):
         raise EOFError

@@ -35,20 +35,21 @@ def require_writable(path: Path, *, overwrite: bool) -> None:
 
 
 def require_replaceable(path: Path, by: Stored | None = None, *, overwrite: bool = True) -> None:
-    """Even when told to overwrite, only its like may replace a recording or a model."""
+    """Even with `overwrite`, only a recording may replace a recording, and a model a model."""
     require_writable(path, overwrite=overwrite)
     if (kind := stored_kind(path)) not in (None, by):
         raise BeamtrackError(f"{path}: is a {kind}, which this would destroy; choose another name")
 
 
 def stored_kind(path: Path) -> Stored | None:
-    """What the file starts as, whole or not."""
+    """Judged by the file's first bytes alone, so that a damaged one is recognised too."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
         start = file.read(40)
     if start.startswith(b"SQLite format 3"):
         return "recording"
+    # A safetensors file starts with the length of its JSON header, in eight bytes.
     return "model" if start[8:].startswith(b'{"__metadata__":{"beamtrack"') else None
 
 

@@ -11,7 +11,8 @@ from beamtrack_collector.recording import RecordingWriter
 from beamtrack_collector.records import MAX_TIME_ERROR, Flags, Floats, PoseKind, Poses
 from beamtrack_collector.resampling import Motion, Trajectory
 
-SLACK = 1e-5
+TIME_TOLERANCE = 1e-5
+"""Seconds by which a span is widened, so that rounding leaves no row at its ends."""
 
 
 @dataclass
@@ -27,7 +28,7 @@ class SweepTimes:
         self.pieces.append(time[well_dated])
 
     def well_dated(self, recording: RecordingWriter) -> Floats:
-        """In time order; there is at least one."""
+        """The times of the well-dated sweeps, in order. Refuses a station that has none."""
         times = np.sort(np.concatenate(self.pieces))
         if not len(times):
             raise BeamtrackError(
@@ -60,7 +61,9 @@ def store_labels(
         spans = [trajectory.span, *_outdated_spans(history, identity)]
         for start, end in spans[::-1]:
             poses = trajectory.poses if (start, end) == trajectory.span else trajectory.poses[:0]
-            recording.replace_poses(sweeps.station, poses, kind, (start - SLACK, end + SLACK))
+            recording.replace_poses(
+                sweeps.station, poses, kind, (start - TIME_TOLERANCE, end + TIME_TOLERANCE)
+            )
         entry = {**identity, "source": motion.source, "span": trajectory.span, **timing}
         kept = [old for old in history if not identity.items() <= old.items()]
         recording.set_metadata("alignments", [*kept, entry])
@@ -86,14 +89,18 @@ def describe_span(start: float, end: float) -> str:
 
 
 def _outdated_spans(history: list[Any], identity: dict[str, Any]) -> list[tuple[float, float]]:
-    """Where the same samples were stored at another offset, less what later sources replaced."""
+    """The spans that still hold poses from an earlier alignment of the same source.
+
+    That alignment may have used another offset. Parts that other sources have since overwritten
+    are left out, since their poses must stay.
+    """
     spans: list[tuple[float, float]] = []
     for old in history:
         start, end = old["span"]
         if identity.items() <= old.items():
             spans = [(start, end)]
         elif (old["station"], old["kind"]) == (identity["station"], identity["kind"]):
-            sides = [(a, min(b, start - 2 * SLACK)) for a, b in spans]
-            sides += [(max(a, end + 2 * SLACK), b) for a, b in spans]
+            sides = [(a, min(b, start - 2 * TIME_TOLERANCE)) for a, b in spans]
+            sides += [(max(a, end + 2 * TIME_TOLERANCE), b) for a, b in spans]
             spans = [(a, b) for a, b in sides if a < b]
     return spans

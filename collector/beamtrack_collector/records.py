@@ -20,24 +20,27 @@ PoseKind = Literal["poses", "odometry"]
 
 POSE_RATE = 10
 """Poses and tracks have a row at every multiple of 1 / POSE_RATE seconds."""
+MAX_POSE_STEP = 1.5 / POSE_RATE
+"""Seconds. Two rows of poses that are further apart have an unlabelled stretch between them."""
 MAX_TIME_ERROR = 0.2
 """A sweep dated worse than this is kept and counted, but never labelled or used live."""
 BREAK_SECONDS = 30.0
 """A longer silence is a break, which no window spans. It is also the length of a window."""
 MAX_SECTORS = 4096
 MAX_METRES = 1e8
-UNKNOWN_DIRECTION = -1
+INITIATOR, RESPONDER, UNKNOWN_DIRECTION = 0, 1, -1
+"""A sweep's direction: whether its sender began the exchange or answered."""
 
 
 def pose_times(start: float, end: float) -> Floats:
     """The multiples of 0.1 s from `start` to `end`, both included."""
-    slack = 1e-5  # of a step: float64 rounds Unix times to 0.2 microseconds
+    slack = 1e-5  # in steps, since float64 rounds a Unix time to 0.2 microseconds
     first, last = np.ceil(start * POSE_RATE - slack), np.floor(end * POSE_RATE + slack)
     return np.asarray(np.arange(first, last + 1) / POSE_RATE, dtype=np.float64)
 
 
 def wrap_angle(angle: Angle) -> Angle:
-    """The same angle in [-pi, pi). A plain float stays one, which is quick."""
+    """The same angle in [-pi, pi). A Python float is wrapped without numpy, for speed."""
     wrapped: Angle = (angle + pi) % tau - pi
     return wrapped
 
@@ -61,7 +64,7 @@ class Sweeps:
     router: Names
     station: Names
     direction: Integers
-    """(n,) 0 from the initiator, 1 from the responder, or UNKNOWN_DIRECTION."""
+    """(n,) INITIATOR, RESPONDER or UNKNOWN_DIRECTION."""
     sectors: Integers
     """(s,) Ascending sector numbers."""
     snr: Singles
@@ -196,12 +199,12 @@ class Poses:
     def shifted(self, seconds: float) -> Self:
         return replace(self, time=self.time + seconds)
 
-    def at(self, times: Floats, max_gap: float = 1.5 / POSE_RATE) -> Self:
+    def at(self, times: Floats, max_gap: float = MAX_POSE_STEP) -> Self:
         """Interpolate, turning the short way. NaN outside the poses or in a longer gap."""
         if not len(self):
             unknown = np.full((len(times), 3), np.nan)
             return type(self)(times, unknown[:, :2], unknown[:, 2], self.frame)
-        slack = 1e-6
+        slack = 1e-6  # seconds within which a time counts as a row's own
         before = np.maximum(np.searchsorted(self.time, times + slack, "right") - 1, 0)
         since = times - self.time[before]
         exact = np.abs(since) <= slack

@@ -13,10 +13,22 @@ from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, pose
 MAX_GAP = 1.0
 """Seconds. A longer gap is bridged only if its ends are within MAX_REST_DISTANCE."""
 MAX_REST_DISTANCE = 1.0
-MAX_REST = 3600.0
+MAX_REST_SECONDS = 3600.0
+"""A localiser such as AMCL publishes nothing while the robot rests."""
 JUMP_DISTANCE = 0.3
 """Metres by which a step may exceed what the speed around it explains."""
-MAX_ZIGZAGS = 20
+JUMP_SPEED_FACTOR = 3
+"""The speed around a step explains a step of up to this many times that speed."""
+SLOW_SPEED = 0.5
+"""Metres a second. A step that this speed explains is not examined as a jump."""
+NEARBY_STEPS = 3
+"""The speed around a step is the median of this many steps on each side."""
+MAX_REVERSALS = 20
+"""So many large steps in a row, each back the way that the last came, show two mixed tracks."""
+REVERSAL_ANGLE = 0.85 * np.pi
+COARSE_STAMP_SECONDS = 0.25
+COPY_DISTANCE = 0.02
+"""Metres. Poses that share a stamp and lie this close are copies of one pose."""
 MAX_DAYS = 14
 BATCH = 50_000
 
@@ -94,23 +106,23 @@ class Motion:
             for holes in (self.gaps, self.jumps)
         )
         times = self._labelled_times(start, end, gaps, jumps)
-        rows = np.empty((len(times), 4))
+        xy, yaw, frame = np.empty((len(times), 2)), np.empty(len(times)), ""
         for first in range(0, len(times), BATCH):
-            poses = self.at(clock.stamp_of(times[first : first + BATCH]))
-            rows[first : first + BATCH] = poses.rows()
-        rows[:, 0] = times
-        rows = rows[~np.isnan(rows[:, 1:3]).any(axis=1)]
-        if not len(rows):
+            rows = slice(first, first + BATCH)
+            batch = self.at(clock.stamp_of(times[rows]))
+            xy[rows], yaw[rows], frame = batch.xy, batch.yaw, batch.frame
+        poses = Poses(times, xy, yaw, frame)[np.flatnonzero(~np.isnan(xy).any(axis=1))]
+        if not len(poses):
             raise BeamtrackError(
                 f"{self.source}: gives no pose at {POSE_RATE} Hz, since its samples are too few or "
                 f"over {MAX_GAP:g} s and {MAX_REST_DISTANCE:g} m apart; are the times in seconds?"
             )
-        apart = int(np.sum(gaps[1:, 0] != gaps[:-1, 1])) + bool(len(gaps))
-        poses = Poses.from_rows(rows, poses.frame)
-        return Trajectory(poses, (start, end), self.repeats, apart, len(jumps))
+        # Gaps that touch are reported as one.
+        separate_gaps = int(np.sum(gaps[1:, 0] != gaps[:-1, 1])) + bool(len(gaps))
+        return Trajectory(poses, (start, end), self.repeats, separate_gaps, len(jumps))
 
     def _labelled_times(self, start: float, end: float, gaps: Floats, jumps: Floats) -> Floats:
-        # A jump always costs a row: between neighbouring rows, sweeps would be labelled across it.
+        # Leave out at least one row at a jump, or sweeps would be interpolated across it.
         next_row = np.floor(jumps[:, 0] * POSE_RATE + 1e-4) + 1
         jump_ends = np.maximum(jumps[:, 1], (next_row + 0.01) / POSE_RATE)
         cuts = np.concatenate([gaps, np.column_stack([jumps[:, 0], jump_ends])])
@@ -132,7 +144,11 @@ def distinct_rows(time: Floats, position: Floats, source: str) -> Integers:
     if len(rows) < len(time) / 2:
         # slam_toolbox repeats each transform until the next scan, which does no harm.
         moved = np.abs(position - position[rows[np.searchsorted(stamps, time)]]).max(axis=1)
-        if len(rows) == 1 or np.median(np.diff(stamps)) > 0.25 or np.median(moved) > 0.02:
+        if (
+            len(rows) == 1
+            or np.median(np.diff(stamps)) > COARSE_STAMP_SECONDS
+            or np.median(moved) > COPY_DISTANCE
+        ):
             raise BeamtrackError(
                 f"{source}: {1 - len(rows) / len(time):.0%} of its {len(time):,} poses have "
                 "repeated stamps, so their times are unknown; record or save them with finer stamps"
@@ -145,11 +161,13 @@ def _require_one_track(time: Floats, position: Floats, source: str) -> None:
     order = np.argsort(time, kind="stable")
     steps = np.nan_to_num(np.diff(position[order, 0] + 1j * position[order, 1]))
     large = np.flatnonzero((np.abs(steps) > JUMP_DISTANCE) & (np.diff(time[order]) <= MAX_GAP))
-    back = np.flatnonzero(np.abs(np.angle(steps[large[1:]] / steps[large[:-1]])) > 0.85 * np.pi)
-    for run in runs(back.astype(np.float64), 1):
-        if run.stop - run.start >= MAX_ZIGZAGS:
+    reversals = np.flatnonzero(
+        np.abs(np.angle(steps[large[1:]] / steps[large[:-1]])) > REVERSAL_ANGLE
+    )
+    for run in runs(reversals.astype(np.float64), 1):
+        if run.stop - run.start >= MAX_REVERSALS:
             raise BeamtrackError(
-                f"{source}: from {time[order[large[back[run.start]]]]:.1f} on, its "
+                f"{source}: from {time[order[large[reversals[run.start]]]]:.1f} on, its "
                 "poses flip between two tracks; it mixes two robots or two publishers, or its "
                 "clock was reset, so keep one of them or name each row's station"
             )
@@ -159,13 +177,17 @@ def find_holes(time: Floats, distance: Floats) -> tuple[Floats, Floats]:
     """The gaps and the jumps among steps of the given `distance`, which is NaN if unknown."""
     duration = np.diff(time)
     long = duration > MAX_GAP + 1e-6
-    gap = np.isnan(distance) | (long & ((distance > MAX_REST_DISTANCE) | (duration > MAX_REST)))
+    gap = np.isnan(distance) | (
+        long & ((distance > MAX_REST_DISTANCE) | (duration > MAX_REST_SECONDS))
+    )
     speed = np.nan_to_num(distance / np.maximum(duration, 1e-9))
     # The usual speed is that of the steps nearby, so that a car is not taken for a string of jumps.
-    suspects = np.flatnonzero(~gap & ~long & (distance > JUMP_DISTANCE + 0.5 * duration))
-    nearby = np.abs(suspects[:, None] + np.arange(-3, 4))
+    suspects = np.flatnonzero(~gap & ~long & (distance > JUMP_DISTANCE + SLOW_SPEED * duration))
+    # At the ends of the series, the neighbourhood is mirrored.
+    nearby = np.abs(suspects[:, None] + np.arange(-NEARBY_STEPS, NEARBY_STEPS + 1))
     nearby = np.clip(np.minimum(nearby, 2 * (len(speed) - 1) - nearby), 0, None)
     usual = np.median(speed[nearby], axis=1)
-    jumps = suspects[distance[suspects] > JUMP_DISTANCE + 3 * usual * duration[suspects]]
+    explained = JUMP_SPEED_FACTOR * usual * duration[suspects]
+    jumps = suspects[distance[suspects] > JUMP_DISTANCE + explained]
     steps = np.column_stack([time[:-1], time[1:]])
     return steps[gap], steps[jumps]

@@ -93,7 +93,7 @@ def test_each_sweep_gets_its_time_and_the_snr_of_its_chosen_sector(tmp_path, sav
 
 
 def test_agrees_with_tshark(tmp_path, monkeypatch):
-    monkeypatch.setattr(captures, "BATCH", captures.STILL_OPEN + 3)
+    monkeypatch.setattr(captures, "BATCH", captures.CARRIED_OVER + 3)
     rng = np.random.default_rng(0)
     packets = [
         packet

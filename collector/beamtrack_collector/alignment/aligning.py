@@ -14,7 +14,7 @@ from beamtrack_collector.alignment.offset import MAX_ERROR, TOLERANCE, Estimate,
 from beamtrack_collector.labels import SweepTimes, no_overlap, store_labels
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import RecordingWriter
-from beamtrack_collector.records import Floats, PoseKind
+from beamtrack_collector.records import POSE_RATE, Floats, PoseKind
 from beamtrack_collector.resampling import Clock, Motion
 from beamtrack_collector.tables.units import UNIX_SECONDS
 
@@ -56,7 +56,7 @@ def align(
             sweeps = SweepTimes(drive.station)
             for chunk in recording.sweep_chunks(drive.station):
                 sweeps.add(chunk.time, chunk.well_dated)
-            timing = _settle_timing(recording, drive, sweeps.well_dated(recording), offset, clock)
+            timing = _choose_timing(recording, drive, sweeps.well_dated(recording), offset, clock)
             with recording.transaction():
                 report = _store(recording, drive, sweeps, timing)
                 if map_name:
@@ -64,7 +64,7 @@ def align(
             yield from report
 
 
-def _settle_timing(
+def _choose_timing(
     recording: RecordingWriter,
     drive: Drive,
     times: Floats,
@@ -73,7 +73,7 @@ def _settle_timing(
 ) -> _Timing:
     motion = drive.poses
     given = 0.0 if offset is None or offset == "auto" else offset
-    clock_name = clock_name or _usual_clock(motion, times + given)
+    clock_name = clock_name or _default_clock(motion, times + given)
     clock = Clock() if clock_name == "header" else motion.record_clock
     if clock is None:
         raise BeamtrackError(f"{motion.source}: a table has no record times; leave out --clock")
@@ -87,7 +87,7 @@ def _settle_timing(
             raise BeamtrackError(f"{motion.source}: {_why_not_auto(estimate)}")
         found = round(estimate.offset, 3)
         return _Timing(clock_name, clock.shifted(-found), found, estimate.error, str(estimate))
-    if estimate.contradicts and offset is None:
+    if estimate.contradicts_given and offset is None:
         remedy = "--offset auto" if estimate.usable else "--offset SECONDS"
         raise BeamtrackError(
             f"{motion.source}: the poses do not fit the sweeps of {drive.station} as they are "
@@ -98,14 +98,14 @@ def _settle_timing(
 
 
 def _verdict(estimate: Estimate, given: float) -> str:
-    if estimate.contradicts:
+    if estimate.contradicts_given:
         return "WARNING, the labels do not fit the sweeps"
     if estimate.offset is None or abs(estimate.offset - given) > TOLERANCE + estimate.error:
         return "neither confirmed nor ruled out"
     return "checked"
 
 
-def _usual_clock(motion: Motion, times: Floats) -> ClockName:
+def _default_clock(motion: Motion, times: Floats) -> ClockName:
     """Header stamps, unless they are a simulator's time and the sweeps are not."""
     if motion.record_clock is None or _overlap(motion.span, times):
         return "header"
@@ -146,7 +146,8 @@ def _name_map(
 ) -> None:
     start, end = timing.clock.time_of(np.array(drive.poses.span))
     stored = recording.poses(drive.station)
-    if former not in (None, name) and len(stored) > len(stored.between(start - 0.1, end + 0.1)):
+    just_stored = stored.between(start - 1 / POSE_RATE, end + 1 / POSE_RATE)
+    if former not in (None, name) and len(stored) > len(just_stored):
         raise BeamtrackError(
             f"{recording.path}: holds other poses of {drive.station} in the map {former!r}, "
             f"and cannot mix them with poses in {name!r}"

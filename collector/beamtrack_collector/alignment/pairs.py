@@ -6,21 +6,21 @@ import numpy as np
 
 from beamtrack_collector.records import Floats, Singles, Sweeps
 
-MIN_APART = 20.0
-"""Seconds. Closer sweeps are alike whatever the clocks say."""
+MIN_SECONDS_APART = 20.0
+"""Closer sweeps are alike because the robot has hardly moved, which says nothing of the clocks."""
 MAX_SWEEPS = 8000
-"""Of one block; more are thinned at random."""
+"""The most that are kept of one block, chosen at random."""
 NEIGHBOURS = 2
 MAX_USES = 4
-"""Of one sweep as a neighbour: a bland one would otherwise be everyone's, and outvote the rest."""
+"""The most pairs that one neighbour joins. An average sweep is near many, and would dominate."""
 QUERIES_AT_ONCE = 256
-MISSED = 0.2
+MISSED_PENALTY = 0.2
 """A sector that only one of two sweeps heard differs by this share of the SNRs' variance."""
-GAIN = 0.9
+COMMON_GAIN_SHARE = 0.9
 """The share of a difference common to all sectors that is put down to blockage, and ignored."""
 
 
-def alike_pairs(blocks: Iterable[Sweeps], queries: int) -> Floats:
+def similar_pairs(blocks: Iterable[Sweeps], queries: int) -> Floats:
     """(n, 2) earlier and later times, sorted, from `queries` sweeps of each block."""
     pairs = [
         _neighbours(link.time, link.snr, queries * len(link) // len(block))
@@ -54,11 +54,12 @@ def _neighbours(time: Floats, snr: Singles, queries: int) -> Floats:
     heard = (~np.isnan(snr)).astype(np.float32)
     level = np.nan_to_num(snr)
     level = (level - level.sum(axis=0) / np.maximum(heard.sum(axis=0), 1)) * heard
-    spread = float((level**2).sum() / max(heard.sum(), 1))
-    if len(time) <= NEIGHBOURS or not spread:
+    variance = float((level**2).sum() / max(heard.sum(), 1))
+    if len(time) <= NEIGHBOURS or not variance:
         return np.empty((0, 2))
     # The distance is the mean square difference over the sectors that either sweep heard.
-    missed = MISSED * spread
+    # Expanding (a - b)^2 turns its sum, for all pairs at once, into the product `left @ right`.
+    missed = MISSED_PENALTY * variance
     count = heard.sum(axis=1)
     left = np.hstack([level**2 - 2 * missed * heard, heard, -2 * level])
     right = np.hstack([heard, level**2, level]).T
@@ -66,20 +67,21 @@ def _neighbours(time: Floats, snr: Singles, queries: int) -> Floats:
     found = [np.empty((0, 3))]
     for first in range(0, min(queries, len(time)), QUERIES_AT_ONCE):
         rows = np.arange(first, min(first + QUERIES_AT_ONCE, queries, len(time)))
-        either = count[rows, None] + count
-        distance = left[rows] @ right + missed * either
+        heard_sum = count[rows, None] + count
+        distance = left[rows] @ right + missed * heard_sum
         both = heard[rows] @ heard.T
-        distance -= (
-            GAIN * (level[rows] @ heard.T - heard[rows] @ level.T) ** 2 / np.maximum(both, 1)
-        )
-        distance /= np.maximum(either - both, 1)
-        distance[np.abs(seconds[rows, None] - seconds) < MIN_APART] = np.inf
+        summed_difference = level[rows] @ heard.T - heard[rows] @ level.T
+        distance -= COMMON_GAIN_SHARE * summed_difference**2 / np.maximum(both, 1)
+        distance /= np.maximum(heard_sum - both, 1)
+        distance[np.abs(seconds[rows, None] - seconds) < MIN_SECONDS_APART] = np.inf
         for _ in range(NEIGHBOURS):
             nearest = distance.argmin(axis=1)
             found.append(np.column_stack([rows, nearest, distance[rows - first, nearest]]))
             distance[rows - first, nearest] = np.inf
-    table = np.concatenate(found)
-    table = table[np.isfinite(table[:, 2])]
-    rows, nearest = table[np.lexsort((table[:, 2], table[:, 1])), :2].astype(np.int64).T
+    query, neighbour, distance = np.concatenate(found).T
+    # Sort by neighbour and then by distance, so that each neighbour keeps its closest pairs.
+    order = np.lexsort((distance, neighbour))
+    order = order[np.isfinite(distance[order])]
+    rows, nearest = query[order].astype(np.int64), neighbour[order].astype(np.int64)
     kept = np.arange(len(nearest)) - np.searchsorted(nearest, nearest) < MAX_USES
     return np.column_stack([time[rows[kept]], time[nearest[kept]]])

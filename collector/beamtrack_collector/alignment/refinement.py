@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beamtrack_collector.alignment.search import GROUPS, time_groups
+from beamtrack_collector.alignment.search import TIME_GROUPS, time_groups
 from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, Sweeps
 
 MAX_SWEEPS = 4000
@@ -18,10 +18,17 @@ PLACE_SCALE = 0.3
 """Of the route's radius: a move that matters as much as a turn of 1 / HEADING_SCALE radians."""
 HEADING_SCALE = 2.0
 MIN_REACH, MAX_REACH = 0.3, 4.0
-WIDTH = 8.0
-"""Of a kernel, in squared distances between landmarks."""
+"""Seconds that are searched on each side of the coarse offset."""
+STEPS_PER_REACH = 5
+KERNEL_WIDTH = 8.0
+"""In squared distances between neighbouring landmarks."""
 RIDGE = 0.2
 STUDENT_95 = 2.1
+"""The two-sided 95% quantile of Student's t, for the mean of TIME_GROUPS values."""
+IMPUTATION_ROUNDS = 3
+"""Each round of a fit fills the missed sectors with what the round before expected there."""
+MIN_EXPONENT = -20
+"""Keeps the kernel from underflowing far from a landmark."""
 MANY_SECTORS = 10
 """With more, a sweep's common gain (blockage, fading) can be told from its shape and is ignored."""
 
@@ -38,14 +45,14 @@ class Fit:
 def refine(sweeps: Sweeps, poses: Poses, around: float, reach: float) -> Fit | None:
     """The best offset within `reach` of `around`, if the fit has a clear optimum there."""
     reach = float(np.clip(reach, MIN_REACH, MAX_REACH))
-    step = reach / 5
-    offsets = around + step * np.arange(-5, 6)
+    step = reach / STEPS_PER_REACH
+    offsets = around + step * np.arange(-STEPS_PER_REACH, STEPS_PER_REACH + 1)
     radius = np.sqrt(poses.xy.var(axis=0).sum())
     route = Poses(
         poses.time, (poses.xy - poses.xy.mean(axis=0)) / (PLACE_SCALE * radius), poses.yaw
     )
     sweeps = sweeps[_labelled_throughout(route, sweeps.time + around, reach + step)][:MAX_SWEEPS]
-    maps = [_Map(link, route, around) for link in sweeps.by_link() if len(link) >= MIN_SWEEPS]
+    maps = [_SnrMap(link, route, around) for link in sweeps.by_link() if len(link) >= MIN_SWEEPS]
     if not maps:
         return None
     times = np.concatenate([each.time for each in maps])
@@ -54,30 +61,37 @@ def refine(sweeps: Sweeps, poses: Poses, around: float, reach: float) -> Fit | N
     def costs(offsets: Floats) -> Floats:
         """(offsets, groups)"""
         misfits = (np.concatenate([each.misfit(offset) for each in maps]) for offset in offsets)
-        return np.array([np.bincount(groups, misfit, GROUPS) for misfit in misfits])
+        return np.array([np.bincount(groups, misfit, TIME_GROUPS) for misfit in misfits])
 
     if (lowest := int(costs(offsets).sum(axis=1).argmin())) in (0, len(offsets) - 1):
         return None
     offset, error = float(offsets[lowest]), np.inf
-    # The cost is no parabola over a wide step, which would bias the result, so close in on it.
+    # Fit a parabola to the cost of each group: their sum gives the optimum, and their scatter its
+    # error. The cost is parabolic only near the optimum, so fit again over a narrower width.
     for width in (step, step / 3):
         shifts = width * np.linspace(-1, 1, 5)
-        bends, slopes, _ = np.polyfit(shifts, costs(offset + shifts), 2)
-        if bends.sum() <= 0 or abs(shift := -slopes.sum() / (2 * bends.sum())) > width:
+        curvatures, slopes, _ = np.polyfit(shifts, costs(offset + shifts), 2)
+        if curvatures.sum() <= 0 or abs(shift := -slopes.sum() / (2 * curvatures.sum())) > width:
             break
-        scatter = np.std(slopes + 2 * bends * shift, ddof=1) * np.sqrt(GROUPS) / (2 * bends.sum())
+        scatter = (
+            np.std(slopes + 2 * curvatures * shift, ddof=1)
+            * np.sqrt(TIME_GROUPS)
+            / (2 * curvatures.sum())
+        )
         offset, error = float(offset + shift), float(STUDENT_95 * scatter)
     change = np.concatenate([each.change(offset, step) for each in maps])
     return Fit(offset, error, float(step / np.sqrt(change.mean() + 1e-12)))
 
 
 def _labelled_throughout(route: Poses, times: Floats, reach: float) -> Integers:
-    first = np.searchsorted(route.time, times - reach - 0.1)
-    last = np.searchsorted(route.time, times + reach + 0.1)
-    return np.flatnonzero(last - first >= int((2 * reach + 0.2) * POSE_RATE - 1e-6))
+    """The indices of the times that have poses for `reach` seconds on both sides."""
+    margin = 1 / POSE_RATE
+    first = np.searchsorted(route.time, times - reach - margin)
+    last = np.searchsorted(route.time, times + reach + margin)
+    return np.flatnonzero(last - first >= int(2 * (reach + margin) * POSE_RATE - 1e-6))
 
 
-class _Map:
+class _SnrMap:
     """One link's SNRs as a kernel regression on the pose, fitted anew at each offset."""
 
     def __init__(self, sweeps: Sweeps, route: Poses, around: float) -> None:
@@ -86,26 +100,29 @@ class _Map:
         self._heard = (~np.isnan(snr)).astype(np.float32)
         self._count = np.maximum(self._heard.sum(axis=1), 1)
         self._snr = np.nan_to_num(snr - np.nanmean(snr, axis=0))
-        self._floor = 0.01 * float(np.square(self._snr).sum() / self._count.sum()) + 1e-9
+        self._variance_floor = 0.01 * float(np.square(self._snr).sum() / self._count.sum()) + 1e-9
         points = self._points(around)
+        # Farthest-point sampling spreads the landmarks over the route.
         chosen, distance = [0], np.full(len(points), np.inf)
         for _ in range(min(MAX_LANDMARKS, len(points) // SWEEPS_PER_LANDMARK)):
             distance = np.minimum(distance, np.square(points - points[chosen[-1]]).sum(axis=1))
             chosen.append(int(distance.argmax()))
         self._landmarks = points[chosen]
-        self._width = WIDTH * max(distance.max(), 0.01)
+        self._width = KERNEL_WIDTH * max(distance.max(), 0.01)
 
     def misfit(self, offset: float) -> Floats:
-        """For each sweep; a logarithm, so that a few blocked ones do not decide."""
+        """Each sweep's log mean square residual. The logarithm tames a few blocked sweeps."""
         _, residual = self._fit(self._basis(offset))
-        return np.asarray(np.log(np.square(residual).sum(axis=1) / self._count + self._floor))
+        return np.asarray(
+            np.log(np.square(residual).sum(axis=1) / self._count + self._variance_floor)
+        )
 
     def change(self, offset: float, shift: float) -> Floats:
         """What a shift does to each sweep's expected SNRs: squared, summed, in units of noise."""
         basis = self._basis(offset)
         weights, residual = self._fit(basis)
         moved = (self._basis(offset + shift) - basis) @ weights * self._heard
-        noise = np.square(residual).sum() / self._count.sum() + self._floor
+        noise = np.square(residual).sum() / self._count.sum() + self._variance_floor
         return np.asarray(np.square(moved).sum(axis=1) / noise)
 
     def _points(self, offset: float) -> Floats:
@@ -114,14 +131,15 @@ class _Map:
         return np.nan_to_num(np.hstack([poses.xy, heading]))
 
     def _basis(self, offset: float) -> Floats:
-        points, marks = self._points(offset), self._landmarks
-        squares = np.square(points).sum(axis=1)[:, None] + np.square(marks).sum(axis=1)
-        return np.asarray(np.exp(np.maximum((2 * points @ marks.T - squares) / self._width, -20)))
+        points, landmarks = self._points(offset), self._landmarks
+        squares = np.square(points).sum(axis=1)[:, None] + np.square(landmarks).sum(axis=1)
+        exponent = (2 * points @ landmarks.T - squares) / self._width
+        return np.asarray(np.exp(np.maximum(exponent, MIN_EXPONENT)))
 
     def _fit(self, basis: Floats) -> tuple[Floats, Floats]:
         inverse = np.linalg.inv(basis.T @ basis + RIDGE * np.eye(basis.shape[1]))
         target = self._snr
-        for _ in range(3):  # each round fills the missed sectors from the one before
+        for _ in range(IMPUTATION_ROUNDS):
             weights = inverse @ (basis.T @ target)
             expected = basis @ weights
             residual = (self._snr - expected) * self._heard

@@ -11,10 +11,14 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 
 COMMENT, DATA, HEADER = 1, 2, 6
+"""The kinds of record that are told apart here."""
 RECORD_HEAD = struct.Struct("<HHI")
+"""A record's kind, its flags and the size of its payload."""
 SIGNATURE = b"0126"
-CRC_AT, LENGTH_AT, VERSION_AT = 16, 24, 28
-"""Offsets in the file."""
+CRC_OFFSET, LENGTH_OFFSET, VERSION_OFFSET = 16, 24, 28
+"""In the file."""
+ADDRESS_BYTES = 4
+"""A data record's payload starts with the address at which the rest is loaded."""
 MAX_IMAGE_BYTES = 8 << 20
 MAX_RECORDS = 1024
 UCODE_ADDRESS = 0x920000
@@ -31,7 +35,7 @@ class Record:
     @property
     def address(self) -> int | None:
         """Where a data record loads."""
-        return int.from_bytes(self.payload[:4], "little") if self.kind == DATA else None
+        return int.from_bytes(self.payload[:ADDRESS_BYTES], "little") if self.kind == DATA else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,17 +46,19 @@ class Image:
     @classmethod
     def parse(cls, content: bytes) -> Self:
         """Check the outline. A wrong CRC is not refused here, so that it can be shown."""
-        if content[:2] != HEADER.to_bytes(2, "little") or content[8:12] != SIGNATURE:
+        if content[:2] != HEADER.to_bytes(2, "little") or not content.startswith(
+            SIGNATURE, RECORD_HEAD.size
+        ):
             raise BeamtrackError("is not a wil6210 firmware image")
-        if len(content) < VERSION_AT or len(content) != _word(content, LENGTH_AT):
+        if len(content) < VERSION_OFFSET or len(content) != _word(content, LENGTH_OFFSET):
             raise BeamtrackError("the image is cut off or has bytes added; copy it again")
         records: list[Record] = []
-        place = 0
-        while place + RECORD_HEAD.size <= len(content) and len(records) < MAX_RECORDS:
-            kind, flags, size = RECORD_HEAD.unpack_from(content, place)
-            place += RECORD_HEAD.size + size
-            records.append(Record(kind, flags, content[place - size : place]))
-        if place != len(content) or RECORD_HEAD.size + len(records[0].payload) < VERSION_AT:
+        end = 0
+        while end + RECORD_HEAD.size <= len(content) and len(records) < MAX_RECORDS:
+            kind, flags, size = RECORD_HEAD.unpack_from(content, end)
+            end += RECORD_HEAD.size + size
+            records.append(Record(kind, flags, content[end - size : end]))
+        if end != len(content) or RECORD_HEAD.size + len(records[0].payload) < VERSION_OFFSET:
             raise BeamtrackError("the image's records are damaged; copy it again")
         return cls(content, tuple(records))
 
@@ -63,8 +69,8 @@ class Image:
             RECORD_HEAD.pack(record.kind, record.flags, len(record.payload)) + record.payload
             for record in records
         )
-        struct.pack_into("<I", content, LENGTH_AT, len(content))
-        struct.pack_into("<I", content, CRC_AT, _crc(bytes(content)))
+        struct.pack_into("<I", content, LENGTH_OFFSET, len(content))
+        struct.pack_into("<I", content, CRC_OFFSET, _crc(bytes(content)))
         return cls.parse(bytes(content))
 
     @property
@@ -73,7 +79,7 @@ class Image:
 
     @property
     def stored_crc(self) -> int:
-        return _word(self.content, CRC_AT)
+        return _word(self.content, CRC_OFFSET)
 
     @property
     def crc(self) -> int:
@@ -81,7 +87,7 @@ class Image:
 
     @property
     def version(self) -> str:
-        comment = self.records[0].payload[VERSION_AT - RECORD_HEAD.size :].partition(b"\0")[0]
+        comment = self.records[0].payload[VERSION_OFFSET - RECORD_HEAD.size :].partition(b"\0")[0]
         text = comment.decode("ascii", "replace").removeprefix("FW version: ")
         return text[:64] if text and text.isprintable() else "unknown"
 
@@ -91,14 +97,14 @@ class Image:
         memory = bytearray(UCODE_BYTES)
         for record in self.records:
             if 0 <= (offset := (record.address or 0) - UCODE_ADDRESS) < UCODE_BYTES:
-                code = record.payload[4 : 4 + UCODE_BYTES - offset]
+                code = record.payload[ADDRESS_BYTES:][: UCODE_BYTES - offset]
                 memory[offset : offset + len(code)] = code
         return bytes(memory)
 
     def with_ucode(self, ucode: bytes) -> Self:
         return self.assemble(
             [
-                replace(record, payload=record.payload[:4] + ucode)
+                replace(record, payload=record.payload[:ADDRESS_BYTES] + ucode)
                 if record.address == UCODE_ADDRESS
                 else record
                 for record in self.records
@@ -130,4 +136,4 @@ def _word(content: bytes, offset: int) -> int:
 
 
 def _crc(content: bytes) -> int:
-    return zlib.crc32(content[:CRC_AT] + bytes(4) + content[CRC_AT + 4 :])
+    return zlib.crc32(content[:CRC_OFFSET] + bytes(4) + content[CRC_OFFSET + 4 :])

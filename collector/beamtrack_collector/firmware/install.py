@@ -16,6 +16,7 @@ from beamtrack_collector.routers.poller import Clock, Traffic, read_ring
 from beamtrack_collector.routers.scripts import FIRMWARE, POLL
 from beamtrack_collector.routers.site import Router, load_site
 from beamtrack_collector.routers.ssh import Connection, LinkError
+from beamtrack_collector.stock_firmware import STOCK_VERSION
 
 POLL_SECONDS = 0.1
 RETRY_SECONDS = 0.5
@@ -23,7 +24,7 @@ SETTLE_SECONDS = 30.0
 """Allowed after the trial, for the router to restart its radio and clear up."""
 GOOD_READS = 3
 """A trial passes once this many reads have each brought a plausible sweep."""
-FEWEST_SECTORS = 4
+MIN_DISTINCT_SNRS = 4
 NO_SWEEPS = "no plausible sweeps came; associate a station, and set `traffic` in the site file"
 
 
@@ -35,7 +36,8 @@ def read_installable(path: Path, *, untried: bool) -> Image:
         raise BeamtrackError(f"{path}: is not patched; run `beamtrack firmware patch` on it first")
     if patch is Patch.UNKNOWN:
         raise BeamtrackError(
-            f"{path}: version {image.version} is not a patched 5.2.0.18, which the driver needs"
+            f"{path}: version {image.version} is not a patched {STOCK_VERSION}, "
+            "which the driver needs"
         )
     if patch is Patch.OURS and not untried:
         raise BeamtrackError(
@@ -46,7 +48,7 @@ def read_installable(path: Path, *, untried: bool) -> Image:
 
 
 def chosen_routers(site_path: Path, names: list[str]) -> list[Router]:
-    """Those named or, without names, all."""
+    """The named routers of a site or, without names, all of them."""
     site = load_site(site_path)
     if site.simulated:
         raise BeamtrackError(f"{site_path}: its routers are virtual, and have no firmware file")
@@ -126,12 +128,14 @@ def _measures(connection: Connection, router: Router, deadline: float) -> bool:
     good_reads = 0
     while good_reads < GOOD_READS and time.monotonic() < deadline:
         for flow in traffic:
-            flow.keep_going(clock())
+            flow.send_if_due(clock())
         time.sleep(POLL_SECONDS)
         step = ring.advance(cursor, read_ring(loop, clock))
         cursor = step.cursor
         # A hook that reads the wrong place gives sectors whose SNRs are all alike.
-        good_reads += any(len(set(sweep.snr.values())) >= FEWEST_SECTORS for sweep in step.sweeps)
+        good_reads += any(
+            len(set(sweep.snr.values())) >= MIN_DISTINCT_SNRS for sweep in step.sweeps
+        )
     return good_reads >= GOOD_READS
 
 

@@ -16,6 +16,7 @@ STOCK_SITES = {
 """By offset in the ucode: two no-ops after a frame arrives, and the call that reads its SNR."""
 CALL_BYTES = 4
 CODE = slice(0x1B700, 0x1D000)
+"""The unused part of the ucode that holds the patch's code."""
 MARK = b"beamtrack\0"
 WHERE_TO_GET = f"take wil6210.fw {STOCK_VERSION} from Debian's firmware-atheros"
 

@@ -73,14 +73,14 @@ class VirtualLab:
         return x, y, yaw
 
     def write_site(self, path: Path, *, traffic: bool = True, overwrite: bool = False) -> None:
-        """Write the routers' site file. That of an earlier lab is replaced: its ports are gone."""
+        """Write the routers' site file. An earlier lab's is replaced, since its ports are gone."""
         with suppress(BeamtrackError):
             overwrite = overwrite or load_site(path).simulated
-        pins = path.with_name("virtual-lab.known_hosts")
+        known_hosts = path.with_name("virtual-lab.known_hosts")
         lines = [f'map = "{self.drive.room.name}"', "simulated = true"]
         for name, router in self.routers.items():
             lines += ["", f"[routers.{name}]", f'address = "{HOST}"', f"port = {router.port}"]
-            lines.append(f'known_hosts = "{pins.name}"')
+            lines.append(f'known_hosts = "{known_hosts.name}"')
             if traffic:
                 targets = ", ".join(f'"{address}"' for address in station_ips(self.drive))
                 lines.append(f"traffic = [{targets}]")
@@ -89,4 +89,4 @@ class VirtualLab:
         with whole_file(path, overwrite=overwrite) as scratch:
             scratch.write_text("\n".join(lines) + "\n", "utf-8")
         # An earlier lab may have had one of these ports, with another key.
-        pins.unlink(missing_ok=True)
+        known_hosts.unlink(missing_ok=True)

@@ -8,6 +8,8 @@ from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import RecordingWriter
 from beamtrack_collector.records import pose_times
 
+POSE_SECONDS_AT_ONCE = 3600
+
 
 def write_recording(
     path: Path,
@@ -28,8 +30,10 @@ def write_recording(
             report((sweeps.time.max(initial=drive.start) - drive.start) / seconds, "")
         if not poses:
             return
-        for first in range(0, int(seconds) + 1, 3600):
-            times = pose_times(drive.start + first, drive.start + min(first + 3600, seconds))
+        for first in range(0, int(seconds) + 1, POSE_SECONDS_AT_ONCE):
+            times = pose_times(
+                drive.start + first, drive.start + min(first + POSE_SECONDS_AT_ONCE, seconds)
+            )
             for name, robot in drive.robots.items():
                 recording.replace_poses(name, robot.poses(times))
                 recording.replace_poses(name, robot.odometry(times), "odometry")

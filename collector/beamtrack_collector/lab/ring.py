@@ -10,6 +10,8 @@ Defect = Literal["stock-driver", "unpatched", "unreadable", "v4-firmware"]
 """A wrong pair of driver and firmware. The last three run under the v5 driver."""
 
 RING_ENTRIES = 256
+ENTRY = struct.Struct("<6sIhH2x")
+"""An entry of the ring: the source, the sweep field, the SNR in 1/16 dB, and the sweep counter."""
 BEACON_MICROSECONDS = 102_400
 
 
@@ -38,7 +40,7 @@ class Ring:
             # The driver prints whatever that memory held when the power came on.
             noise = random.Random(0)
             self.frames, self.sweeps = noise.getrandbits(32), noise.getrandbits(32)
-            self._rows.extend(entry_row(noise.randbytes(16)) for _ in range(RING_ENTRIES))
+            self._rows.extend(entry_row(noise.randbytes(ENTRY.size)) for _ in range(RING_ENTRIES))
 
     def append(self, frame: Frame) -> None:
         if self._defect not in (None, "v4-firmware"):
@@ -56,14 +58,16 @@ class Ring:
 
 
 def dump_text(sweeps: int, frames: int, rows: bytes) -> bytes:
+    # The driver prints the counters as signed 32-bit numbers.
     sweeps, frames = ((count + 2**31) % 2**32 - 2**31 for count in (sweeps, frames))
     return b"Counter: %d swps, %d pkts\nSector Sweep Dump: {\n%b}\n" % (sweeps, frames, rows)
 
 
 def entry_row(entry: bytes) -> bytes:
-    """The v5 driver's row for 16 bytes of the ring, whatever they hold."""
-    address, field, snr, counter = struct.unpack("<6sIhH2x", entry)
-    frame = Frame(0.0, address.hex(":"), field >> 10 & 255, field >> 1 & 511, field & 1, snr / 16)
+    """The v5 driver's row for an entry of the ring, whatever it holds."""
+    address, field, snr, counter = ENTRY.unpack(entry)
+    sector, countdown, direction = field >> 10 & 255, field >> 1 & 511, field & 1
+    frame = Frame(0.0, address.hex(":"), sector, countdown, direction, snr / 16)
     return _row("v5", counter, frame)
 
 
@@ -88,7 +92,7 @@ def _row(dialect: Dialect, counter: int, frame: Frame) -> bytes:
 
 
 def _rssi(frame: Frame) -> int:
-    """Its unit is unknown, so this only has the size of a real one."""
+    """The real unit is unknown, so this only imitates the order of magnitude."""
     return 0 if frame is UNUSED else round(30_000 * 10 ** (frame.snr / 40))
 
 

@@ -11,7 +11,14 @@ SIZE = np.array([8.0, 6.0])
 """Metres. The map's origin is a corner."""
 SCATTERERS = 4
 SNR_AT_ONE_METRE = 10**2.7
-"""Between antennas of unit gain: P / sigma^2 of equation 31."""
+"""Between antennas of unit gain: P / sigma^2 in equation 31 of the DDND paper."""
+SCATTER_GAIN_BELS = (-1.6, -1.0)
+REFLECTION_LOSS_BELS = (0.7, 1.2)
+"""The ranges from which these are drawn for each scatterer and each path. A bel is 10 dB."""
+GOLDEN_ANGLE = 2.39996
+ROUTER_WALL_DISTANCE = 0.3
+ROUTER_AIM_SIGMA = 0.2
+"""Radians by which a router misses the middle of the room."""
 BODY_RADIUS = 0.3
 BODY_LOSS_DB = 15.0
 
@@ -25,8 +32,9 @@ class Room:
         self._transmit = transmit_patterns(rng)
         self._receive = receive_pattern(rng)
         self._scatterers = rng.uniform(0, SIZE, (SCATTERERS, 2))
-        self._scatter_gain = 10 ** rng.uniform(-1.6, -1.0, SCATTERERS)
-        # Each wall's image of the room, up to two reflections: the number of them along x and y.
+        self._scatter_gain = 10 ** rng.uniform(*SCATTER_GAIN_BELS, SCATTERERS)
+        # The mirror images of the room, each as its number of reflections along x and along y.
+        # There are two reflections at most, and the room itself, for the direct path, comes first.
         self._images = np.array(
             sorted(
                 (image for image in product(range(-2, 3), repeat=2) if sum(map(abs, image)) <= 2),
@@ -34,14 +42,15 @@ class Room:
             )
         )
         self._wall_gain = 10 ** (
-            -np.abs(self._images).sum(axis=1) * rng.uniform(0.7, 1.2, len(self._images))
+            -np.abs(self._images).sum(axis=1)
+            * rng.uniform(*REFLECTION_LOSS_BELS, len(self._images))
         )
         # Golden-angle steps spread any number of routers around the walls.
-        around = rng.uniform(0, 2 * np.pi) + 2.39996 * np.arange(routers)
+        around = rng.uniform(0, 2 * np.pi) + GOLDEN_ANGLE * np.arange(routers)
         outward = np.column_stack([np.cos(around), np.sin(around)])
-        reach = ((SIZE / 2 - 0.3) / np.abs(outward)).min(axis=1, keepdims=True)
+        reach = ((SIZE / 2 - ROUTER_WALL_DISTANCE) / np.abs(outward)).min(axis=1, keepdims=True)
         self.router_xy: Floats = SIZE / 2 + reach * outward
-        self.router_yaw: Floats = around + np.pi + rng.normal(0, 0.2, routers)
+        self.router_yaw: Floats = around + np.pi + rng.normal(0, ROUTER_AIM_SIGMA, routers)
 
     def snr(self, router: int, poses: Poses, person: Floats) -> Singles:
         """(n, sectors) in dB: equation 31, for a station at `poses` and a body at `person`."""

@@ -58,7 +58,7 @@ class VirtualRouter:
         self._busy_until = dict.fromkeys(drive.addresses.values(), inf if always_busy else -inf)
         self._off_until = self._cut_until = self._stalled_until = -inf
         self._garbled_reads = 0
-        self._coming: deque[Frame] = deque()
+        self._future_frames: deque[Frame] = deque()
         self._simulated_seconds = 0
         self._changed = threading.Condition()
         self._server = Server(host_key, self._job_for, self._reachable, self._catch_up)
@@ -69,7 +69,7 @@ class VirtualRouter:
         self._server.close()
 
     def sent(self) -> list[Frame]:
-        """Every frame that has reached the radio so far, if the lab keeps an account."""
+        """Every frame that has reached the radio so far. It needs the lab's `account=True`."""
         with self._changed:
             self._catch_up()
             return list(self._sent)
@@ -123,8 +123,8 @@ class VirtualRouter:
             now = self._clock()
             while self._drive.start + self._simulated_seconds <= now:
                 self._simulate_more()
-            while self._coming and self._coming[0].time <= now:
-                frame = self._coming.popleft()
+            while self._future_frames and self._future_frames[0].time <= now:
+                frame = self._future_frames.popleft()
                 if self._off_until < frame.time < self._busy_until[frame.address]:
                     self._ring.append(frame)
                     if self._account:
@@ -133,15 +133,15 @@ class VirtualRouter:
     def _simulate_more(self) -> None:
         sweeps = self._drive.heard_by(self._number, self._simulated_seconds, SECONDS_AT_ONCE)
         self._simulated_seconds += SECONDS_AT_ONCE
-        row, place = np.nonzero(~np.isnan(sweeps.snr))
-        self._coming += map(
+        row, column = np.nonzero(~np.isnan(sweeps.snr))
+        self._future_frames += map(
             Frame,
-            (sweeps.time[row] + place * FRAME_SECONDS).tolist(),
+            (sweeps.time[row] + column * FRAME_SECONDS).tolist(),
             [self._drive.addresses[station] for station in sweeps.station[row]],
-            sweeps.sectors[place].tolist(),
-            (len(sweeps.sectors) - 1 - place).tolist(),
+            sweeps.sectors[column].tolist(),
+            (len(sweeps.sectors) - 1 - column).tolist(),
             sweeps.direction[row].tolist(),
-            sweeps.snr[row, place].tolist(),
+            sweeps.snr[row, column].tolist(),
         )
 
     # The shell

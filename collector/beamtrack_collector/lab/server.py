@@ -21,7 +21,7 @@ KEY_EXCHANGES = ("curve25519-sha256@libssh.org", "diffie-hellman-group14-sha1")
 CIPHERS = ("aes128-ctr", "aes256-ctr")
 DIGESTS = ("hmac-sha1", "hmac-sha2-256", "hmac-md5")
 
-# A client that hangs up is no news, but paramiko would print it.
+# paramiko would print an error whenever a client hangs up.
 logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
@@ -67,17 +67,17 @@ class Server:
                     return
                 if ready:
                     with suppress(OSError):
-                        self._greet(self._listener.accept()[0])
+                        self._start_session(self._listener.accept()[0])
                 self._tick()
 
-    def _greet(self, link: socket.socket) -> None:
+    def _start_session(self, sock: socket.socket) -> None:
         with self._lock:
             self._transports = [other for other in self._transports if other.is_active()]
             if not self._reachable() or len(self._transports) >= MAX_CONNECTIONS:
-                link.close()
+                sock.close()
                 return
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            transport = paramiko.Transport(link, server_sig_algs=False)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            transport = paramiko.Transport(sock, server_sig_algs=False)
             transport.set_log_channel(__name__)
             transport.local_version = "SSH-2.0-dropbear_virtual"
             options = transport.get_security_options()

@@ -11,7 +11,7 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.antenna import SECTORS
 from beamtrack_collector.lab.robot import Robot, Route
 from beamtrack_collector.lab.room import Room
-from beamtrack_collector.records import Floats, Poses, Singles, Sweeps, pose_times
+from beamtrack_collector.records import RESPONDER, Floats, Poses, Singles, Sweeps, pose_times
 
 MAX_ROUTERS = 64
 MAX_STATIONS = 8
@@ -22,8 +22,19 @@ AIR_SECONDS = 0.001
 """How long a sweep and its feedback keep the channel busy."""
 SENSITIVITY_DB = -2.0
 """The SNR at which half the frames are decoded."""
-RESPONDER = 1
+MAX_DECODED_SHARE = 0.95
+FADING_SIGMA_DB = 1.0
+"""Common to the frames of a sweep."""
+FRAME_SIGMA_DB = 0.8
+CUT_SHORT_SHARE = 0.1
+"""Of the sweeps. Each is interrupted by a station that the sender cannot hear."""
+MAX_SNR_DB = 60
+STEPS_PER_DB = 16
+POLL_SECONDS, READ_SECONDS = 0.05, 0.005
 CHUNK_SWEEPS = 10_000
+MAX_CHUNK_SECONDS = 600
+ROBOT_STREAM, PERSON_STREAM, SWEEP_STREAM = 1, 2, 3
+"""Each is joined to the seed, so that these parts draw independent random numbers."""
 
 
 class DriveOptions(TypedDict, total=False):
@@ -66,14 +77,18 @@ class Drive:
         self.room = Room(room_seed, routers)
         self.routers = [f"ap{number + 1}" for number in range(routers)]
         self.robots = {
-            f"robot{number + 1}": Robot(route, start, np.random.default_rng([seed, 1, number]))
+            f"robot{number + 1}": Robot(
+                route, start, np.random.default_rng([seed, ROBOT_STREAM, number])
+            )
             for number in range(stations)
         }
         self.addresses = {
             name: f"02:00:00:00:00:{number + 1:02x}" for number, name in enumerate(self.robots)
         }
-        self._person = Robot("roam", start, np.random.default_rng([seed, 2]))
-        self._chunk_seconds = ceil(min(CHUNK_SWEEPS / (rate * stations * routers), 600))
+        self._person = Robot("roam", start, np.random.default_rng([seed, PERSON_STREAM]))
+        self._chunk_seconds = ceil(
+            min(CHUNK_SWEEPS / (rate * stations * routers), MAX_CHUNK_SECONDS)
+        )
 
     def chunks(self, seconds: float) -> Iterator[Sweeps]:
         """The sweeps of the first `seconds`, in time order and in pieces of bounded size."""
@@ -87,7 +102,7 @@ class Drive:
 
     def heard_by(self, router: int, first: int, seconds: float) -> Sweeps:
         """One router's sweeps over `seconds`, from `first` seconds after the start."""
-        rng = np.random.default_rng([self.seed, 3, router, first])
+        rng = np.random.default_rng([self.seed, SWEEP_STREAM, router, first])
         names = np.array(list(self.robots), dtype=object)
         count = rng.poisson(self.rate * len(names) * seconds)
         time = self.start + first + np.sort(rng.uniform(0, seconds, count))
@@ -144,15 +159,15 @@ def require_within(name: str, value: float, low: float, high: float) -> None:
 def _measure(snr: Singles, rng: np.random.Generator) -> Singles:
     """Add fading and noise, round as the chip does, and miss frames."""
     count, sectors = snr.shape
-    snr += 1.0 * rng.standard_normal((count, 1), np.float32)
-    snr += 0.8 * rng.standard_normal(snr.shape, np.float32)
-    decoded = 0.95 / (1 + np.exp(SENSITIVITY_DB - snr))
-    # One sweep in ten is cut short by a station that the sender cannot hear.
-    sent = np.where(rng.random(count) < 0.1, rng.integers(1, sectors, count), sectors)
+    snr += FADING_SIGMA_DB * rng.standard_normal((count, 1), np.float32)
+    snr += FRAME_SIGMA_DB * rng.standard_normal(snr.shape, np.float32)
+    decoded = MAX_DECODED_SHARE / (1 + np.exp(SENSITIVITY_DB - snr))
+    sent = np.where(rng.random(count) < CUT_SHORT_SHARE, rng.integers(1, sectors, count), sectors)
     heard = (rng.random(snr.shape, np.float32) < decoded) & (np.arange(sectors) < sent[:, None])
-    return np.where(heard, np.rint(np.minimum(snr, 60) * 16) / 16, np.float32(np.nan))
+    rounded = np.rint(np.minimum(snr, MAX_SNR_DB) * STEPS_PER_DB) / STEPS_PER_DB
+    return np.where(heard, rounded, np.float32(np.nan))
 
 
 def _poll_delay(time: Floats) -> Floats:
-    """The wait for a collector that reads the router 20 times a second."""
-    return 0.005 + -time % 0.05
+    """The wait until a collector's next read of the router has come back."""
+    return READ_SECONDS + -time % POLL_SECONDS

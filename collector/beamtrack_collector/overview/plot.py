@@ -11,20 +11,23 @@ from matplotlib.ticker import LogFormatter
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_replaceable, whole_file
-from beamtrack_collector.overview.summary import walk
+from beamtrack_collector.overview.summary import link_chunks
 from beamtrack_collector.overview.text import DIRECTIONS
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import POSE_RATE, Floats, Poses
 
 TIME_BINS = 900
+MIN_BIN_SECONDS = 2
 CELLS = 40
+"""Along the longer side of the floor."""
+MIN_CELL_METRES = 0.05
 MAX_LINKS = 8
 MAX_ROUTE_POINTS = 40_000
 
 
 @dataclass
-class _Levels:
+class _BinnedSnr:
     """One link's SNRs, summed in bins of time."""
 
     sums: Floats
@@ -50,31 +53,31 @@ def plot(
     duration, sectors = max(end - start, 1.0), np.array(recording.sectors)
     edges = _cell_edges(list(routes.values()))
     coverage = np.zeros((len(edges[0]) - 1, len(edges[1]) - 1))
-    levels: dict[str, _Levels] = {}
-    bins, left_out = int(np.clip(duration / 2, 1, TIME_BINS)), set()
-    for link, poses in walk(recording, station, progress):
+    binned: dict[str, _BinnedSnr] = {}
+    bins, left_out = int(np.clip(duration / MIN_BIN_SECONDS, 1, TIME_BINS)), set()
+    for link, poses in link_chunks(recording, station, progress):
         places = poses.at(link.time[link.well_dated]).xy
         coverage += np.histogram2d(places[:, 0], places[:, 1], edges)[0]
         title = f"{link.station[0]} at {link.router[0]} {DIRECTIONS.get(link.direction[0], '')}"
-        if title not in levels and len(levels) == MAX_LINKS:
+        if title not in binned and len(binned) == MAX_LINKS:
             left_out.add(title)
             continue
-        level = levels.setdefault(title, _Levels(*np.zeros((2, bins, len(sectors)))))
-        place = np.minimum((link.time - start) / duration * bins, bins - 1).astype(int)
-        used, firsts = np.unique(place, return_index=True)
+        link_snr = binned.setdefault(title, _BinnedSnr(*np.zeros((2, bins, len(sectors)))))
+        time_bin = np.minimum((link.time - start) / duration * bins, bins - 1).astype(int)
+        used, firsts = np.unique(time_bin, return_index=True)
         snr = link.snr_of(sectors)
-        level.sums[used] += np.add.reduceat(np.nan_to_num(snr), firsts)
-        level.counts[used] += np.add.reduceat(np.isfinite(snr), firsts, dtype=np.int64)
+        link_snr.sums[used] += np.add.reduceat(np.nan_to_num(snr), firsts)
+        link_snr.counts[used] += np.add.reduceat(np.isfinite(snr), firsts, dtype=np.int64)
 
     with mpl.rc_context({"text.parse_math": False}), whole_file(path, overwrite=True) as scratch:
-        heights = [4.5 if routes else 0.4, 0.6 + 1.5 * len(levels)]
+        heights = [4.5 if routes else 0.4, 0.6 + 1.5 * len(binned)]
         figure = Figure((12, sum(heights)), layout="constrained")
         top, bottom = figure.subfigures(2, squeeze=False, height_ratios=heights)[:, 0]
         simulated = " (simulated)" if recording.metadata.get("origin") == "simulated" else ""
         top.suptitle(f"{recording.path.name}{simulated}{'' if routes else ': no poses'}")
         if routes:
-            _draw_places(top, routes, edges, coverage)
-        _draw_levels(bottom, levels, sectors, duration)
+            _draw_route_and_coverage(top, routes, edges, coverage)
+        _draw_snr(bottom, binned, sectors, duration)
         if left_out:
             bottom.suptitle(f"{len(left_out)} more links are not drawn: choose a --station")
         figure.savefig(scratch, dpi=110)
@@ -90,11 +93,11 @@ def _thinned(poses: Poses) -> Floats:
 def _cell_edges(routes: list[Floats]) -> list[Floats]:
     points = np.concatenate(routes or [np.zeros((1, 2))])
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
-    cell = max((high - low).max() / CELLS, 0.05)
+    cell = max((high - low).max() / CELLS, MIN_CELL_METRES)
     return [np.arange(a - cell, b + 2 * cell, cell) for a, b in zip(low, high, strict=True)]
 
 
-def _draw_places(
+def _draw_route_and_coverage(
     figure: SubFigure, routes: dict[str, Floats], edges: list[Floats], coverage: Floats
 ) -> None:
     left, right = figure.subplots(1, 2, sharex=True, sharey=True)
@@ -108,12 +111,14 @@ def _draw_places(
     right.set(title="Coverage", xlabel="x (m)", aspect="equal")
 
 
-def _draw_levels(
-    figure: SubFigure, levels: dict[str, _Levels], sectors: Floats, duration: float
+def _draw_snr(
+    figure: SubFigure, binned: dict[str, _BinnedSnr], sectors: Floats, duration: float
 ) -> None:
     means = {
-        title: np.ma.masked_where(level.counts == 0, level.sums / np.maximum(level.counts, 1)).T
-        for title, level in sorted(levels.items())
+        title: np.ma.masked_where(
+            link_snr.counts == 0, link_snr.sums / np.maximum(link_snr.counts, 1)
+        ).T
+        for title, link_snr in sorted(binned.items())
     }
     heard = np.concatenate([mean.compressed() for mean in means.values()])
     low, high = np.percentile(heard if len(heard) else 0.0, (1, 99))

@@ -11,12 +11,12 @@ import numpy as np
 from beamtrack_collector.labels import labelled
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
-from beamtrack_collector.records import BREAK_SECONDS, POSE_RATE, Poses, Sweeps
+from beamtrack_collector.records import BREAK_SECONDS, MAX_POSE_STEP, Poses, Sweeps
 
 
 @dataclass
-class _Tally:
-    """Of one link's sweeps, which arrive in time order."""
+class _LinkTotals:
+    """Sums over one link's sweeps, which are added in time order."""
 
     sweeps: int = 0
     well_dated: int = 0
@@ -51,7 +51,7 @@ class _Tally:
         }
 
 
-def walk(
+def link_chunks(
     recording: Recording, station: str | None, progress: Progress
 ) -> Iterator[tuple[Sweeps, Poses]]:
     """Pieces of each link's sweeps in time order, with the poses around them."""
@@ -69,9 +69,9 @@ def summarise(
 ) -> dict[str, Any]:
     """Plain values that JSON can hold."""
     stations = [recording.station(station)] if station else recording.stations
-    tallies: dict[tuple[str, str, int], _Tally] = defaultdict(_Tally)
-    for link, poses in walk(recording, station, progress):
-        tallies[link.station[0], link.router[0], int(link.direction[0])].add(link, poses)
+    links: dict[tuple[str, str, int], _LinkTotals] = defaultdict(_LinkTotals)
+    for link, poses in link_chunks(recording, station, progress):
+        links[link.station[0], link.router[0], int(link.direction[0])].add(link, poses)
     metadata, events = recording.metadata, recording.events()
     start, end = recording.span or (None, None)
     return {
@@ -81,15 +81,15 @@ def summarise(
         "start": start,
         "end": end,
         "duration": 0.0 if start is None or end is None else round(end - start, 3),
-        "sweeps": sum(tally.sweeps for tally in tallies.values()),
-        "well_dated": sum(tally.well_dated for tally in tallies.values()),
-        "labelled": sum(tally.labelled for tally in tallies.values()),
+        "sweeps": sum(totals.sweeps for totals in links.values()),
+        "well_dated": sum(totals.well_dated for totals in links.values()),
+        "labelled": sum(totals.labelled for totals in links.values()),
         "routers": recording.routers,
         "stations": stations,
         "sectors": recording.sectors,
         "links": [
-            dict(zip(("station", "router", "direction"), key, strict=True)) | tally.figures()
-            for key, tally in sorted(tallies.items())
+            dict(zip(("station", "router", "direction"), key, strict=True)) | totals.figures()
+            for key, totals in sorted(links.items())
         ],
         "poses": _routes(stations, recording.poses),
         "odometry": _routes(stations, recording.odometry),
@@ -107,7 +107,7 @@ def _routes(stations: list[str], read: Callable[[str], Poses]) -> dict[str, Any]
     routes = {}
     for name in stations:
         if len(poses := read(name)):
-            steps = np.hypot(*np.diff(poses.xy, axis=0).T)[np.diff(poses.time) < 1.5 / POSE_RATE]
+            steps = np.hypot(*np.diff(poses.xy, axis=0).T)[np.diff(poses.time) < MAX_POSE_STEP]
             routes[name] = {
                 "rows": len(poses),
                 "frame": poses.frame,

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from beamtrack_collector.labels import describe_span
-from beamtrack_collector.records import MAX_TIME_ERROR, runs
+from beamtrack_collector.records import INITIATOR, MAX_TIME_ERROR, RESPONDER, runs
 
 Rows = list[list[str]]
-DIRECTIONS = {0: "initiator", 1: "responder"}
+DIRECTIONS = {INITIATOR: "initiator", RESPONDER: "responder"}
 
 
 def tables(summary: dict[str, Any]) -> list[Rows]:
@@ -25,14 +25,15 @@ def describe_sectors(numbers: list[int]) -> str:
 
 
 def _facts(summary: dict[str, Any]) -> Rows:
-    sweeps, vague = summary["sweeps"], summary["sweeps"] - summary["well_dated"]
+    sweeps, undated = summary["sweeps"], summary["sweeps"] - summary["well_dated"]
     facts = {
         "map": summary["map"],
         "origin": summary["origin"],
         "time": sweeps and describe_span(summary["start"], summary["end"]),
         "duration": timedelta(seconds=round(summary["duration"])),
         "sweeps": f"{sweeps:,}, of which {summary['labelled']:,} have a pose",
-        "badly dated": vague and f"{vague:,} sweeps, worse than {MAX_TIME_ERROR} s: never labelled",
+        "badly dated": undated
+        and f"{undated:,} sweeps, worse than {MAX_TIME_ERROR} s: never labelled",
         "sectors": sweeps and describe_sectors(summary["sectors"]),
         "lost frames": f"{summary['lost_frames']:,}" if summary["lost_frames"] else "",
         "events": _counts(summary["events"]),

@@ -11,6 +11,7 @@ from beamtrack_collector.files import require_file
 
 APPLICATION_ID = 0x4245414D  # "BEAM"
 FORMAT_VERSION = 1
+LOCK_WAIT_SECONDS = 30
 DAMAGED = "the recording is cut off or damaged; copy it again"
 
 SCHEMA = f"""
@@ -43,11 +44,11 @@ class Database:
         self.path = Path(path)
         require_file(self.path, "a recording")
         with self._errors():
-            # Readers open it writable too, so that closing folds in what a killed writer left.
+            # Readers open it writable too, so that closing merges a killed writer's log.
             self._db = sqlite3.connect(
                 f"{self.path.resolve().as_uri()}?mode=rw",
                 uri=True,
-                timeout=30,
+                timeout=LOCK_WAIT_SECONDS,
                 isolation_level=None,
                 check_same_thread=False,
             )

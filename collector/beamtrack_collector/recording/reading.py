@@ -24,7 +24,7 @@ class Recording(Database):
 
     @property
     def stations(self) -> list[str]:
-        """Those with sweeps, by name."""
+        """The names of the stations that have sweeps."""
         return [row[0] for row in self._query("SELECT DISTINCT station FROM links ORDER BY 1")]
 
     @property
@@ -64,7 +64,7 @@ class Recording(Database):
     def sweep_chunks(
         self, station: str | None = None, start: float = -inf, end: float = inf
     ) -> Iterator[Sweeps]:
-        """The same in pieces, for bounded memory. No lock is held between the pieces."""
+        """What `sweeps` gives, in pieces of bounded size. No lock is held between them."""
         wanted = "" if station is None else "AND link IN (SELECT id FROM links WHERE station = ?5)"
         after: tuple[float, int, int] = (start, -1, -1)
         while rows := self._query(
@@ -73,7 +73,7 @@ class Recording(Database):
             f" ORDER BY time, link, id LIMIT {CHUNK_SWEEPS}",
             (*after, end, *([] if station is None else [station])),
         ):
-            after = rows[-1][:3]
+            after = rows[-1][: len(after)]  # the time, link and id of the last sweep read
             yield self._decode(rows)
 
     def poses(self, station: str | None = None, start: float = -inf, end: float = inf) -> Poses:
@@ -96,7 +96,8 @@ class Recording(Database):
         with self._decoding():
             _, router, station, direction = links[np.array(link) - 1].T
             snr = np.full((len(rows), len(sectors)), np.nan, dtype=np.float32)
-            widths = np.fromiter(map(len, blobs), np.int64, len(rows)) // 4
+            # A sweep stored before a sector was first heard has a shorter blob.
+            widths = np.fromiter(map(len, blobs), np.int64, len(rows)) // snr.itemsize
             snr[np.arange(len(sectors)) < widths[:, None]] = np.frombuffer(b"".join(blobs), "<f4")
             return Sweeps.build(
                 times,

@@ -11,14 +11,14 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Event
 from beamtrack_collector.routers import ring
 from beamtrack_collector.routers.health import Health, Status
-from beamtrack_collector.routers.ledger import Ledger, open_ledger, sole_writer
-from beamtrack_collector.routers.poller import Clock, Poller, Progress, Report
+from beamtrack_collector.routers.poller import Clock, Poller, PollResult, Report
+from beamtrack_collector.routers.recorder import Recorder, open_recorder, sole_writer
 from beamtrack_collector.routers.site import Site
 from beamtrack_collector.routers.ssh import LoginError, credentials
 from beamtrack_collector.stream import DEFAULT_ADDRESS, Publisher
 
 COMMIT_SECONDS = 0.25
-"""What a kill can cost, unless the routers' rings still hold it when the run is continued."""
+"""A kill loses at most this much, and nothing that the rings still hold at the next start."""
 STOP_SECONDS = 1.0
 
 Watcher = Callable[[Event | Status], None]
@@ -50,10 +50,10 @@ def collect(
     with (
         sole_writer(output),
         Publisher(stream, site.origin, keys) as publisher,
-        open_ledger(output, site, clock(), overwrite=overwrite) as ledger,
+        open_recorder(output, site, clock(), overwrite=overwrite) as recorder,
     ):
         publisher.map = site.map
-        status = _Run(site, ledger, publisher, clock, watcher).until(seconds, stop or Flag())
+        status = _Run(site, recorder, publisher, clock, watcher).until(seconds, stop or Flag())
     if not status.sweeps:
         causes = [f"{name}: {cause}" for name, cause in status.alarms.items()]
         advice = causes[0] if causes else "`beamtrack doctor` finds the cause"
@@ -65,23 +65,23 @@ class _Run:
     """Everything but the polling happens in the caller's thread."""
 
     def __init__(
-        self, site: Site, ledger: Ledger, publisher: Publisher, clock: Clock, watcher: Watcher
+        self, site: Site, recorder: Recorder, publisher: Publisher, clock: Clock, watcher: Watcher
     ) -> None:
-        self._ledger, self._publisher = ledger, publisher
+        self._recorder, self._publisher = recorder, publisher
         self._clock, self._watcher = clock, watcher
         self._started = clock()
         self._health = Health(site, self._started)
         self._reports: SimpleQueue[Report] = SimpleQueue()
         self._pollers = [
             Poller(
-                router, site.poll_rate, ledger.cursors.get(router.name), clock, self._reports.put
+                router, site.poll_rate, recorder.cursors.get(router.name), clock, self._reports.put
             )
             for router in site.routers
         ]
 
     def until(self, seconds: float, stop: Flag) -> Status:
-        detail = {"stream": self._publisher.address, "continued": bool(self._ledger.cursors)}
-        self._note(Event(self._started, "start", detail=detail))
+        detail = {"stream": self._publisher.address, "continued": bool(self._recorder.cursors)}
+        self._record_event(Event(self._started, "start", detail=detail))
         end = self._started + seconds
         try:
             for poller in self._pollers:
@@ -89,78 +89,80 @@ class _Run:
             while not stop.is_set() and self._clock() < end and not self._all_refused():
                 due = min(self._clock() + COMMIT_SECONDS, end)
                 while (left := due - self._clock()) > 0:
-                    self._take(left)
+                    self._handle_reports(left)
                 self._commit()
-                self._ledger.require_space()
+                self._recorder.require_space()
         finally:
             for poller in self._pollers:
                 poller.stop()
-            # One that is still logging in has read nothing, and need not be waited for.
-            patience = self._clock() + STOP_SECONDS
+            # A poller that is still logging in has read nothing, and need not be waited for.
+            deadline = self._clock() + STOP_SECONDS
             for poller in self._pollers:
-                poller.join(max(patience - self._clock(), 0))
+                poller.join(max(deadline - self._clock(), 0))
         return self._finish()
 
     def _all_refused(self) -> bool:
-        refused = all(state == "refused" for state, _ in self._health.links.values())
+        refused = all(state == "refused" for state, _ in self._health.states.values())
         return refused and not self._health.sweeps
 
-    def _take(self, seconds: float) -> None:
+    def _handle_reports(self, seconds: float) -> None:
         """Handle the reports that are waiting, or the first within `seconds`."""
         reports = []
         with suppress(Empty):
             reports.append(self._reports.get(timeout=seconds))
         reports += [self._reports.get() for _ in range(self._reports.qsize())]
-        fresh: list[ring.Named] = []
+        fresh: list[ring.NamedSweep] = []
         for report in reports:
             if isinstance(report, Exception):
                 raise report
             if isinstance(report, Event):
-                self._note(report)
+                self._record_event(report)
             else:
-                fresh += self._enter(report)
+                fresh += self._record_step(report)
         if fresh:
             self._publisher.publish(ring.as_columns(fresh))
 
-    def _enter(self, progress: Progress) -> list[ring.Named]:
-        router, step = progress
-        if router not in self._ledger.cursors and router in self._health.troubled:
-            self._mark_gap(router, self._started, step.cursor.asked, "the first read")
-        named, events = self._ledger.enter(router, step)
-        self._health.hear(named)
+    def _record_step(self, result: PollResult) -> list[ring.NamedSweep]:
+        router, step = result
+        if router not in self._recorder.cursors and router in self._health.had_fault:
+            self._mark_gap(router, self._started, step.cursor.requested, "the first read")
+        named, events = self._recorder.add_step(router, step)
+        self._health.add_sweeps(named)
         for event in events:
             self._show(event)
         return named
 
     def _finish(self) -> Status:
         now = self._clock()
-        self._take(0)
-        for router, (state, _) in self._health.links.items():
-            if cursor := self._ledger.cursors.get(router):
-                self._reports.put(Progress(router, ring.finish(cursor, now)))
+        self._handle_reports(0)
+        for router, (state, _) in self._health.states.items():
+            if cursor := self._recorder.cursors.get(router):
+                self._reports.put(PollResult(router, ring.finish(cursor, now)))
             if state != "ok":
-                self._mark_gap(router, cursor.asked if cursor else self._started, now, "the end")
-        self._take(0)
-        self._note(Event(now, "stop"))
+                self._mark_gap(
+                    router, cursor.requested if cursor else self._started, now, "the end"
+                )
+        self._handle_reports(0)
+        self._record_event(Event(now, "stop"))
         return self._commit()
 
     def _mark_gap(self, router: str, since: float, until: float, what: str) -> None:
         detail = {"since": since, "cause": f"the router was out of reach until {what}"}
-        self._note(Event(until, "gap", router, detail))
+        self._record_event(Event(until, "gap", router, detail))
 
     def _commit(self) -> Status:
         status, events = self._health.status(self._clock())
         for event in events:
-            self._note(event)
-        self._ledger.commit()
+            self._record_event(event)
+        self._recorder.commit()
         self._publisher.publish_health(status.routers)
         self._watcher(status)
         return status
 
-    def _note(self, event: Event) -> None:
-        self._ledger.note(event)
+    def _record_event(self, event: Event) -> None:
+        self._recorder.add_event(event)
         self._show(event)
 
     def _show(self, event: Event) -> None:
-        self._health.note(event)
+        self._health.add_event(event)
         self._watcher(event)

@@ -16,6 +16,7 @@ from beamtrack_collector.routers.health import Status
 
 REFRESH_SECONDS = 0.5
 LOG_SECONDS = 10.0
+MAX_WAITING_EVENTS = 1000
 
 
 class Display:
@@ -23,7 +24,7 @@ class Display:
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._events: deque[Event] = deque(maxlen=1000)
+        self._events: deque[Event] = deque(maxlen=MAX_WAITING_EVENTS)
         self._status: Status | None = None
         self._logged = 0.0
         self._alarms: set[str] = set()
@@ -38,11 +39,11 @@ class Display:
         self._closing.set()
         self._thread.join()
 
-    def __call__(self, news: Event | Status) -> None:
-        if isinstance(news, Event):
-            self._events.append(news)
+    def __call__(self, update: Event | Status) -> None:
+        if isinstance(update, Event):
+            self._events.append(update)
         else:
-            self._status = news
+            self._status = update
 
     def _run(self) -> None:
         console = self._console

@@ -12,9 +12,10 @@ from beamtrack_collector.routers.dumps import NO_DRIVER, NOT_PATCHED, FirmwareEr
 from beamtrack_collector.routers.poller import Clock, Traffic, read_ring
 from beamtrack_collector.routers.site import Router, Site
 from beamtrack_collector.routers.ssh import Connection, LinkError, LoginError, Loop
-from beamtrack_collector.stock_firmware import STOCK_SHA256
+from beamtrack_collector.stock_firmware import STOCK_SHA256, STOCK_VERSION
 
 LISTEN_SECONDS = 3.0
+MAX_LISTEN_SECONDS = 600
 LOW_RATE = 1.0
 """Sweeps a second. Users see about 3."""
 FEW_SECTORS = 4
@@ -31,8 +32,10 @@ class Check(NamedTuple):
 
 def examine(site: Site, seconds: float = LISTEN_SECONDS) -> dict[str, list[Check]]:
     """Each router's checks, up to the first failure that makes the later ones pointless."""
-    if not 0 < seconds <= 600:
-        raise BeamtrackError(f"--seconds must be above 0 and at most 600, not {seconds:g}")
+    if not 0 < seconds <= MAX_LISTEN_SECONDS:
+        raise BeamtrackError(
+            f"--seconds must be above 0 and at most {MAX_LISTEN_SECONDS}, not {seconds:g}"
+        )
     with ThreadPoolExecutor(len(site.routers)) as pool:
         results = pool.map(lambda router: list(_checks(site, router, seconds)), site.routers)
         return {router.name: checks for router, checks in zip(site.routers, results, strict=True)}
@@ -51,7 +54,7 @@ def _checks(site: Site, router: Router, seconds: float) -> Iterator[Check]:
     yield Check("login", "ok", f"as {router.user}, with the host key in {router.known_hosts}")
     with connection:
         try:
-            yield from _checks_inside(site, router, connection, seconds)
+            yield from _checks_after_login(site, router, connection, seconds)
         except FirmwareError as error:
             yield Check("firmware", "failed", str(error))
         except GarbledError as error:
@@ -60,7 +63,7 @@ def _checks(site: Site, router: Router, seconds: float) -> Iterator[Check]:
             yield Check("link", "failed", str(error))
 
 
-def _checks_inside(
+def _checks_after_login(
     site: Site, router: Router, connection: Connection, seconds: float
 ) -> Iterator[Check]:
     found = _probe(connection.loop(scripts.PROBE))
@@ -74,7 +77,7 @@ def _checks_inside(
     steps = _listen(connection.loop(scripts.POLL), traffic, 1 / site.poll_rate, seconds)
     sweeps = [sweep for step in steps for sweep in step.sweeps]
     digest = "".join(found["firmware"])[:16] or "unknown"
-    yield Check("firmware", "ok", f"not the stock 5.2.0.18; sha256 {digest}")
+    yield Check("firmware", "ok", f"not the stock {STOCK_VERSION}; sha256 {digest}")
     yield _stations(site, {*found["station"], *(sweep.source for sweep in sweeps)})
     yield from (Check("traffic", "failed", flow.problem) for flow in traffic if flow.problem)
     listed = [sweep for sweep in sweeps if not site.stations or sweep.source in site.stations]
@@ -85,7 +88,7 @@ def _checks_inside(
 
 
 def _probe(loop: Loop) -> dict[str, list[str]]:
-    loop.ask()
+    loop.request()
     found: dict[str, list[str]] = {"dump": [], "firmware": [], "station": []}
     for line in loop.reply().output.decode("ascii", "replace").splitlines():
         key, _, value = line.partition(" ")
@@ -100,8 +103,8 @@ def _listen(loop: Loop, traffic: list[Traffic], period: float, seconds: float) -
     end = clock() + seconds
     while (now := clock()) < end:
         for flow in traffic:
-            flow.keep_going(now)
-        time.sleep(max(steps[-1].cursor.asked + period - now, 0))
+            flow.send_if_due(now)
+        time.sleep(max(steps[-1].cursor.requested + period - now, 0))
         steps.append(ring.advance(steps[-1].cursor, read_ring(loop, clock)))
     return [*steps, ring.finish(steps[-1].cursor, now)]
 

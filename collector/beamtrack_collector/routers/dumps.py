@@ -1,7 +1,7 @@
 """The text of `sweep_dump`, in its three dialects, and what a wrong firmware makes of it."""
 
 import re
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import UNKNOWN_DIRECTION
@@ -10,7 +10,16 @@ RING_ROWS = 256
 COUNTER_RANGE = 1 << 32
 MAX_SNR = 64
 """The chip's value has 11 bits, in sixteenths of a dB."""
-UNUSED = "00:00:00:00:00:00"
+UNUSED_ADDRESS = "00:00:00:00:00:00"
+"""The source in a row of the ring that no frame has filled yet."""
+HEADER_LINES = 2
+"""The counters, then the title with its opening brace. The closing brace has a line too."""
+MIN_FRAMES_TO_JUDGE = 4
+MAX_PLAUSIBLE_SOURCES = 32
+NOISE_SHARE = 0.75
+"""A ring is noise if more of its rows than this hold no SNR, or each name another source."""
+SOURCES_PER_PEER = 4
+"""v4 firmware under the v5 driver shows sectors as sources, so at least this many for each peer."""
 
 NO_DRIVER = "there is no sweep_dump file, so the driver is the stock one; flash lede-ad7200"
 _INSTALL = "install the patched 5.2.0.18 with `beamtrack firmware install`"
@@ -30,17 +39,27 @@ _V5 = _row(
     r" snr:[-\d., ]++d[bB] \(0x([0-9a-f]{4,8}+)\)(?:| tmstmp:[-\d ]++)"
 )
 _V4 = _row(r"sec:~(\d{1,3}) rssi:~(-?\d{1,10}) snr:~(-?\d{1,10}) qd[bB] \([-\d ]++d[bB]\) src: MAC")
-HEADER = re.compile(r"counter:\s*(-?\d{1,10})\s*swps,\s*(-?\d{1,10})\s*pkts", re.I | re.ASCII)
+HEADER = re.compile(
+    r"counter:\s*-?\d{1,10}\s*swps,\s*(?P<frames>-?\d{1,10})\s*pkts", re.I | re.ASCII
+)
 _DECIBELS = {
     f"{value & mask:04x}": value / 16
     for value in range(-16 * MAX_SNR, 16 * MAX_SNR + 1)
     for mask in (0xFFFF, 0xFFFFFFFF)
 }
+"""By the hex that the driver prints, in 16 or 32 bits. An impossible value has no entry."""
 _NUMBERS = {f"{value:0{width}}": value for value in range(1000) for width in (1, 2, 3)}
 """Looking up is faster than `int`."""
 
 Frame = tuple[int, str, int, int, int, float | None]
-"""Sweep counter, source, direction, sector, countdown, and SNR in dB or None for no measurement."""
+"""Sweep counter, source, direction, sector, countdown, and SNR in dB or None for no measurement.
+
+It is a plain tuple, since a named one takes several times as long to make.
+"""
+COUNTER: Final = 0
+SOURCE: Final = 1
+COUNTDOWN: Final = 4
+SNR: Final = 5
 NO_COUNTDOWN = -1
 
 
@@ -68,10 +87,11 @@ def split_dump(status: int, output: bytes) -> Dump:
         raise FirmwareError(NOT_PATCHED)
     lines = text.rstrip().split("\n")
     # Whatever the shell printed on starting comes before the first dump.
-    header = len(lines) >= RING_ROWS + 3 and HEADER.fullmatch(lines[-RING_ROWS - 3])
+    dump_lines = HEADER_LINES + RING_ROWS + 1
+    header = len(lines) >= dump_lines and HEADER.fullmatch(lines[-dump_lines])
     if status or not header or lines[-1] != "}":
         raise GarbledError(f"the read is not a whole dump; it ends in {text[-60:]!a}")
-    return Dump(lines[-RING_ROWS - 1 : -1], int(header[2]) % COUNTER_RANGE)
+    return Dump(lines[-RING_ROWS - 1 : -1], int(header["frames"]) % COUNTER_RANGE)
 
 
 def is_row(line: str) -> bool:
@@ -80,7 +100,7 @@ def is_row(line: str) -> bool:
 
 def may_recur(row: str) -> bool:
     """Whether another frame may print the same. Real v4 routers repeat whole sweeps exactly."""
-    return "cdown" not in row or UNUSED in row
+    return "cdown" not in row or UNUSED_ADDRESS in row
 
 
 def parse_frames(rows: list[str]) -> list[Frame]:
@@ -89,8 +109,15 @@ def parse_frames(rows: list[str]) -> list[Frame]:
     if len(fields := _V5.findall(text)) == len(rows):
         number, decibels = _NUMBERS, _DECIBELS.get
         return [
-            (int(counter), source, number[way], number[sector], number[left], decibels(snr))
-            for counter, source, sector, left, way, snr in fields
+            (
+                int(counter),
+                source,
+                number[direction],
+                number[sector],
+                number[countdown],
+                decibels(snr),
+            )
+            for counter, source, sector, countdown, direction, snr in fields
         ]
     if len(fields := _V4.findall(text)) == len(rows):
         return _v4_frames(fields)
@@ -115,15 +142,18 @@ def _v4_frames(fields: list[tuple[str, str, str, str]]) -> list[Frame]:
 
 def check_firmware(rows: list[str]) -> None:
     """Refuse a ring that holds something other than measurements."""
-    used = [row for row in rows if UNUSED not in row]
+    used = [row for row in rows if UNUSED_ADDRESS not in row]
     frames = parse_frames(used)
-    if len(frames) < 4:
+    if len(frames) < MIN_FRAMES_TO_JUDGE:
         return
-    sources = len({frame[1] for frame in frames})
-    is_v5 = frames[0][4] != NO_COUNTDOWN
-    # There, the counter and the SNR are bytes of a peer's address, and may well look plausible.
-    if is_v5 and sources >= 4 * len({(frame[0], frame[5]) for frame in frames}):
+    sources = len({frame[SOURCE] for frame in frames})
+    is_v5 = frames[0][COUNTDOWN] != NO_COUNTDOWN
+    # With v4 firmware, the v5 driver prints bytes of the peer's address as the counter and the SNR.
+    # They may look plausible, but they stay the same while the source changes.
+    peers = len({(frame[COUNTER], frame[SNR]) for frame in frames})
+    if is_v5 and sources >= SOURCES_PER_PEER * peers:
         raise FirmwareError(WRONG_VERSION)
-    impossible = sum(frame[5] is None for frame in frames) if is_v5 else 0
-    if impossible > 0.75 * len(frames) or sources > max(32, 0.75 * len(frames)):
+    impossible = sum(frame[SNR] is None for frame in frames) if is_v5 else 0
+    most = NOISE_SHARE * len(frames)
+    if impossible > most or sources > max(MAX_PLAUSIBLE_SOURCES, most):
         raise FirmwareError(NOT_PATCHED)

@@ -18,7 +18,10 @@ LAST_RETRY_SECONDS = 5.0
 BURST_SECONDS = 0.1
 """The least time from one burst of traffic to the next."""
 FAILED_BURSTS = 3
-"""In a row, before traffic counts as failing: one lost ping means nothing."""
+"""Traffic counts as failing after this many in a row: one lost ping means nothing."""
+FAILING_BURST_SECONDS = 1.0
+"""The pause between bursts while traffic is failing."""
+COMMAND_NOT_FOUND = 127
 
 FAULTS: dict[type[BeamtrackError], str] = {
     LinkError: "disconnected",
@@ -27,6 +30,7 @@ FAULTS: dict[type[BeamtrackError], str] = {
     GarbledError: "garbled",
     FirmwareError: "firmware",
 }
+"""The kind of event that each error is recorded as."""
 
 
 class Clock:
@@ -42,20 +46,20 @@ class Clock:
         return self._offset + time.clock_gettime(self._SOURCE)
 
 
-class Progress(NamedTuple):
+class PollResult(NamedTuple):
     router: str
     step: ring.Step
 
 
-Report = Progress | Event | Exception
+Report = PollResult | Event | Exception
 
 
 def read_ring(loop: Loop, clock: Clock) -> ring.Read:
-    asked = clock()
-    loop.ask()
+    requested = clock()
+    loop.request()
     status, output, boot = loop.reply()
     answered = clock()
-    return ring.Read(split_dump(status, output), asked, answered, boot)
+    return ring.Read(split_dump(status, output), requested, answered, boot)
 
 
 class Traffic:
@@ -69,26 +73,26 @@ class Traffic:
         self.problem = ""
         """What to do about the last burst, if it failed."""
 
-    def keep_going(self, now: float) -> None:
+    def send_if_due(self, now: float) -> None:
         if self._busy and (reply := self._loop.reply_if_ready()):
             self._busy = False
             self.failures = self.failures + 1 if reply.status else 0
             self.problem = self._explain(reply.status) if reply.status else ""
             if self.failures >= FAILED_BURSTS:
-                self._due = now + 1.0
+                self._due = now + FAILING_BURST_SECONDS
         if not self._busy and now >= self._due:
-            self._loop.ask()
+            self._loop.request()
             self._busy, self._due = True, now + BURST_SECONDS
 
     def _explain(self, status: int) -> str:
-        if status == 127:
+        if status == COMMAND_NOT_FOUND:
             return f"the router has no {self._tool}; install it or choose another traffic_tool"
         server = " and that it runs `iperf3 -s`" if self._tool == "iperf3" else ""
         return f"{self._tool} does not reach {self._station}; check the station's address{server}"
 
 
 class Poller(threading.Thread):
-    """Reports each read's `Progress`, each fault's `Event`, and any exception that is a bug."""
+    """Reports each read's `PollResult`, each fault's `Event`, and any exception that is a bug."""
 
     def __init__(
         self,
@@ -118,7 +122,7 @@ class Poller(threading.Thread):
                 with Connection(self._router) as self._connection:
                     self._poll(self._connection)
             except tuple(FAULTS) as error:
-                self._enter(FAULTS[type(error)], str(error))
+                self._report_state(FAULTS[type(error)], str(error))
             except Exception as error:
                 self._report(error)
                 return
@@ -129,6 +133,7 @@ class Poller(threading.Thread):
 
     def _poll(self, connection: Connection) -> None:
         loop = connection.loop(scripts.POLL)
+        # Each flow, with the problem that was last reported of it.
         traffic = {Traffic(connection, self._router, to): "" for to in self._router.traffic}
         due = self._clock()
         while not self._stopping.is_set():
@@ -136,11 +141,11 @@ class Poller(threading.Thread):
                 self._read(loop)
             except GarbledError as error:
                 # The ring still holds the frames, so one more read is quicker than a new login.
-                self._enter("garbled", str(error))
+                self._report_state("garbled", str(error))
                 self._read(loop)
             now = self._clock()
             for flow, reported in traffic.items():
-                flow.keep_going(now)
+                flow.send_if_due(now)
                 traffic[flow] = flow.problem if flow.failures >= FAILED_BURSTS else ""
                 if traffic[flow] and not reported:
                     self._report(Event(now, "traffic", self._router.name, {"cause": flow.problem}))
@@ -151,10 +156,10 @@ class Poller(threading.Thread):
         read = read_ring(loop, self._clock)
         step = ring.advance(self._cursor, read) if self._cursor else ring.Step(ring.begin(read))
         self._cursor = step.cursor
-        self._enter("connected")
-        self._report(Progress(self._router.name, step))
+        self._report_state("connected")
+        self._report(PollResult(self._router.name, step))
 
-    def _enter(self, state: str, cause: str = "") -> None:
+    def _report_state(self, state: str, cause: str = "") -> None:
         """A fault that lasts is reported once."""
         if (state, cause) != self._state and not self._stopping.is_set():
             self._state = (state, cause)

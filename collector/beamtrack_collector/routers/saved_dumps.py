@@ -6,10 +6,12 @@ from pathlib import Path
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.recording import RecordingWriter
-from beamtrack_collector.recording.reading import CHUNK_SWEEPS
 from beamtrack_collector.records import MAX_TIME_ERROR
 from beamtrack_collector.routers import ring
+from beamtrack_collector.routers.dump_files import SavedDump, saved_dumps
 from beamtrack_collector.routers.dumps import (
+    COUNTDOWN,
+    COUNTER,
     NO_COUNTDOWN,
     RING_ROWS,
     Dump,
@@ -18,12 +20,14 @@ from beamtrack_collector.routers.dumps import (
     check_firmware,
     parse_frames,
 )
-from beamtrack_collector.routers.saved_text import SavedDump, saved_dumps
 
 UNKNOWN_AGE = 86_400.0
 """The time error, in seconds, of a sweep that nothing dates."""
 READ_SECONDS = 0.05
-"""Allowed from writing a time to reading the dump after it."""
+"""The longest that a script is taken to need from writing a time to reading the dump."""
+SWEEPS_PER_WRITE = 2000
+COUNTER_SIGN = 0x8000
+"""A difference of two 16-bit sweep counters has this bit set if the counter went back."""
 
 
 @dataclass
@@ -73,7 +77,7 @@ def import_dumps(
                 recording.add_event(replace(event, router=router))
                 summary.lost_frames += event.detail.get("frames", 0)
                 summary.gaps += event.kind == "gap"
-            if len(waiting) >= CHUNK_SWEEPS // 10:
+            if len(waiting) >= SWEEPS_PER_WRITE:
                 store()
         store()
         if not summary.sweeps:
@@ -115,7 +119,7 @@ def _steps(paths: list[Path], summary: DumpSummary) -> Iterator[ring.Step]:
             if not saved.stamp:
                 sweeps = [sweep._replace(time_error=UNKNOWN_AGE) for sweep in step.sweeps]
                 step = step._replace(sweeps=sweeps)
-                cursor = cursor._replace(held_span=(read.asked, read.answered))
+                cursor = cursor._replace(pending_span=(read.requested, read.answered))
             yield step
     if cursor:
         yield ring.finish(cursor, read.answered)
@@ -138,9 +142,10 @@ def _first_step(read: ring.Read) -> ring.Step:
     frames = parse_frames(rows)
     # Frames that arrived during the read print at the top, and again in the next read.
     late = 0
-    if len(rows) == RING_ROWS and frames[0][4] != NO_COUNTDOWN:
-        top = range(1, ring.LATE_ROWS + 1)
-        late = max((n for n in top if (frames[n][0] - frames[n - 1][0]) & 0x8000), default=0)
+    if len(rows) == RING_ROWS and frames[0][COUNTDOWN] != NO_COUNTDOWN:
+        for row in range(1, ring.LATE_ROWS + 1):
+            if (frames[row][COUNTER] - frames[row - 1][COUNTER]) & COUNTER_SIGN:
+                late = row
     empty = ring.Cursor("", None, [], read.answered - UNKNOWN_AGE)
     step = ring.advance(empty, read._replace(dump=read.dump._replace(rows=rows[late:])))
     return step._replace(events=())

@@ -16,6 +16,7 @@ FIRMWARE = "/lib/firmware/wil6210.fw"
 INTERFACE = "wlan2"
 END_MARK = re.compile(rb"@end (\d{1,3}) ([\w-]{0,64})\n\Z")
 """Closes each reply with the job's exit status and the kernel's boot id."""
+MAX_END_MARK_BYTES = 80
 
 
 def end_mark(status: int, boot: str) -> bytes:
@@ -46,7 +47,7 @@ _BURSTS: dict[TrafficTool, str] = {
 
 
 def traffic(tool: TrafficTool, station: IPv4Address) -> str:
-    """Sends a station one burst a line. Replies with the tool's output; status 0 if it arrived."""
+    """Sends a station a burst for each line. Replies with status 0 if the burst arrived."""
     return _loop(_BURSTS[tool].format(station))
 
 

@@ -27,9 +27,9 @@ from beamtrack_collector.routers.scripts import TrafficTool
 MAX_SITE_BYTES = 1 << 20
 MAX_ROUTERS = 256
 MAX_STATIONS = 8
-"""Of one router."""
+"""As many as a Talon lets associate."""
 
-_OTHER_WORDS = {
+_SYNONYMS = {
     **dict.fromkeys(["host", "hostname", "ip"], "address"),
     **dict.fromkeys(["username", "login"], "user"),
     **dict.fromkeys(["identity", "identity_file", "key_file", "ssh_key"], "key"),
@@ -56,7 +56,7 @@ class _Table(BaseModel):
 
     @classmethod
     def _known_keys(cls, table: dict[str, Any]) -> dict[str, Any]:
-        """The table under the keys' own spelling. A key that would be ignored is refused."""
+        """The table with its keys spelt as the fields are. An unknown key is refused."""
         known: dict[str, Any] = {}
         for typed, value in table.items():
             key = typed.lower().replace("-", "_")
@@ -73,13 +73,13 @@ class _Table(BaseModel):
     def _advice(cls, key: str) -> str:
         if key in Site.model_fields:
             return "move it to the top of the file, above the first [table]"
-        if close := get_close_matches(_OTHER_WORDS.get(key, key), cls.model_fields, 1):
+        if close := get_close_matches(_SYNONYMS.get(key, key), cls.model_fields, 1):
             return f"did you mean `{close[0]}`?"
         return f"the keys here are {', '.join(cls.model_fields)}"
 
 
 class Router(_Table):
-    """One router. With neither a key nor a password, the login is a fresh Talon's: none."""
+    """One router. With neither a key nor a password, it logs in as on a fresh Talon."""
 
     name: Name
     address: str
@@ -96,7 +96,7 @@ class Router(_Table):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_typed(cls, table: Any, info: ValidationInfo) -> Any:
+    def _normalise(cls, table: Any, info: ValidationInfo) -> Any:
         if not isinstance(table, dict):
             raise ValueError('must be a table: [routers.NAME], then address = "..."')
         table = cls._known_keys(table)
@@ -104,7 +104,7 @@ class Router(_Table):
             table.setdefault("known_hosts", f"{site.stem}.known_hosts")
         if isinstance(table.get("traffic"), str):
             table["traffic"] = table["traffic"].replace(",", " ").split()
-        if not all(isinstance(to, str | IPv4Address) for to in _listed(table.get("traffic", []))):
+        if not all(isinstance(to, str | IPv4Address) for to in _as_list(table.get("traffic", []))):
             raise ValueError("`traffic` lists the stations' IP addresses, each in quotes")
         return table | _split_address(table) if "address" in table else table
 
@@ -124,27 +124,31 @@ class Router(_Table):
         return os.environ[self.password_env] if self.password_env else None
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
 def _split_address(table: dict[str, Any]) -> dict[str, Any]:
     """An address as ssh takes it, `root@host:22`, under the keys address, user and port."""
-    form = r"(?:ssh://)?(?:([\w.-]+)@)?(?:([\w.-]+)|\[([\w:.%]+)\])(?::(\d{1,5}))?/?"
+    form = (
+        r"(?:ssh://)?(?:(?P<user>[\w.-]+)@)?"
+        r"(?:(?P<host>[\w.-]+)|\[(?P<ipv6>[\w:.%]+)\])(?::(?P<port>\d{1,5}))?/?"
+    )
     found = re.fullmatch(form, str(table["address"]).strip(), re.ASCII | re.IGNORECASE)
     if not found:
         raise ValueError("`address` must be a host name, an IPv4 address or an [IPv6] address")
     # The resolver would read "192.168.1" as 192.168.0.1, and 010 as 8.
-    if re.fullmatch(r"[\d.]+", found[2] or ""):
+    if re.fullmatch(r"[\d.]+", found["host"] or ""):
         try:
-            IPv4Address(found[2])
+            IPv4Address(found["host"])
         except ValueError as error:
             raise ValueError(f"`address` is not an IPv4 address: {error}") from error
-    parts = {"user": found[1], "port": found[4]}
+    parts = {"user": found["user"], "port": found["port"]}
     for key, value in parts.items():
         if value and str(table.get(key, value)) != value:
             raise ValueError(f"`address` and `{key}` disagree; give the {key} once")
-    return {"address": (found[2] or found[3]).lower()} | {k: v for k, v in parts.items() if v}
+    address = (found["host"] or found["ipv6"]).lower()
+    return {"address": address} | {key: value for key, value in parts.items() if value}
 
 
 class Site(_Table):
@@ -163,7 +167,7 @@ class Site(_Table):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_typed(cls, table: Any) -> Any:
+    def _normalise(cls, table: Any) -> Any:
         table = cls._known_keys(table)
         if isinstance(routers := table.get("routers"), dict):
             table["routers"] = [

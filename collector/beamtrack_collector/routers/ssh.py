@@ -12,18 +12,18 @@ from cryptography.exceptions import UnsupportedAlgorithm
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
-from beamtrack_collector.routers.scripts import END_MARK
+from beamtrack_collector.routers.scripts import END_MARK, MAX_END_MARK_BYTES
 from beamtrack_collector.routers.site import Router
 
 LOGIN_SECONDS = 15.0
 MAX_REPLY_BYTES = 1 << 18
-"""Ten times a dump."""
+"""About ten times the size of a dump."""
 MAX_OUTPUT_BYTES = 16 << 20
 _CLOSED = "the connection closed; check the router's power and cable"
 
 # paramiko would print a traceback for each failure that it also raises.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
-_pinning = threading.Lock()
+_known_hosts_lock = threading.Lock()
 
 
 class LinkError(BeamtrackError):
@@ -54,17 +54,17 @@ class Connection:
         self._loops: list[paramiko.Channel] = []
         key, password = credentials(router)
         try:
-            link = socket.create_connection((router.address, router.port), router.timeout)
+            sock = socket.create_connection((router.address, router.port), router.timeout)
         except (OSError, UnicodeError) as error:
             raise LinkError(
                 f"cannot reach {router.address} port {router.port} "
                 f"({getattr(error, 'strerror', None) or error}); check its power, cable and address"
             ) from error
         # Without this, each small request waits 40 ms for a delayed acknowledgement.
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # The Talon verifies only SHA-1 signatures of RSA keys, and does not announce that.
         self._transport = paramiko.Transport(
-            link, disabled_algorithms={"pubkeys": ["rsa-sha2-512", "rsa-sha2-256"]}
+            sock, disabled_algorithms={"pubkeys": ["rsa-sha2-512", "rsa-sha2-256"]}
         )
         try:
             with self._within(LOGIN_SECONDS):
@@ -106,8 +106,8 @@ class Connection:
         with self._within(LOGIN_SECONDS):
             channel = self._start(script)
         channel.settimeout(self._router.timeout)
-        # paramiko closes a channel that is garbage, and if its shell ends while the next channel
-        # opens, dropbear may close that one too.
+        # paramiko closes a channel when it is garbage-collected. If that happens while the next
+        # channel opens, dropbear may close that one too, so keep a reference.
         self._loops.append(channel)
         return Loop(channel)
 
@@ -140,7 +140,7 @@ class Connection:
 
     @contextmanager
     def _within(self, seconds: float) -> Iterator[None]:
-        """Several of paramiko's waits have no time limit, but all end with the connection."""
+        """Set a time limit by closing the connection: some of paramiko's waits have none."""
         late = threading.Event()
 
         def give_up() -> None:
@@ -169,14 +169,14 @@ class Loop:
         self._channel = channel
         self._received = b""
 
-    def ask(self) -> None:
+    def request(self) -> None:
         try:
             self._channel.sendall(b"\n")
         except (paramiko.SSHException, OSError, EOFError) as error:
             raise LinkError(_CLOSED) from error
 
     def reply(self) -> Reply:
-        """Wait for the answer to `ask`."""
+        """Wait for the answer to `request`."""
         while not (reply := self._receive()):
             pass
         return reply
@@ -200,7 +200,7 @@ class Loop:
         if not more:
             raise LinkError(_CLOSED)
         text = self._received = self._received + more
-        if end := END_MARK.search(text, max(0, len(text) - 80)):
+        if end := END_MARK.search(text, max(0, len(text) - MAX_END_MARK_BYTES)):
             self._received = b""
             return Reply(int(end[1]), text[: end.start()], end[2].decode())
         if len(text) > MAX_REPLY_BYTES:
@@ -237,7 +237,7 @@ def _check_host_key(router: Router, key: paramiko.PKey) -> None:
     host = router.address if router.port == 22 else f"[{router.address}]:{router.port}"
     entry, path = [host, key.get_name(), key.get_base64()], router.known_hosts
     try:
-        with _pinning:
+        with _known_hosts_lock:
             text = path.read_text("utf-8-sig", "replace") if path.exists() else ""
             lines = [line.split()[:3] for line in text.splitlines()]
             if not any(line[:1] == [host] for line in lines):

@@ -15,6 +15,10 @@ from beamtrack_collector.files import require_file
 
 Role = Literal["publisher", "subscriber"]
 MIN_TOKEN_LENGTH = 16
+KEY_LENGTH = 40
+"""Characters of a CURVE key, in Z85."""
+PUBLIC, SECRET = 0, 1
+"""The keys of a certificate, in the order in which pyzmq gives them."""
 REMEDY = "make keys with `beamtrack keys FOLDER` and pass --keys FOLDER"
 
 
@@ -50,20 +54,20 @@ def read_token(folder: Path) -> str:
 
 
 def public_key(folder: Path, role: Role) -> bytes:
-    return _read_key(folder / f"{role}.key", 0)
+    return _read_key(folder / f"{role}.key", PUBLIC)
 
 
 def use_key_pair(socket: "zmq.Socket[bytes]", folder: Path, role: Role) -> None:
-    socket.curve_secretkey = secret = _read_key(folder / f"{role}.key_secret", 1)
+    socket.curve_secretkey = secret = _read_key(folder / f"{role}.key_secret", SECRET)
     socket.curve_publickey = zmq.curve_public(secret)
 
 
-def _read_key(path: Path, place: int) -> bytes:
+def _read_key(path: Path, which: int) -> bytes:
     require_file(path, "a CURVE key")
     try:
-        key = zmq.auth.load_certificate(path)[place] or b""
+        key = zmq.auth.load_certificate(path)[which] or b""
     except (ValueError, IndexError):
         key = b""
-    if len(key) != 40 or not set(key) <= set(z85.Z85CHARS):
+    if len(key) != KEY_LENGTH or not set(key) <= set(z85.Z85CHARS):
         raise BeamtrackError(f"{path}: is not a CURVE key; {REMEDY}")
     return key

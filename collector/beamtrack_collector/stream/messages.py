@@ -20,6 +20,11 @@ MAX_TIME = 1e11
 """Seconds. A larger time is in another unit."""
 MAX_SNR = 1e3
 MAX_SPEED = 1e6
+MAX_SECONDS_AHEAD = 1
+"""Sweeps and poses may be dated this much after their publisher's clock."""
+MAX_FIELDS = 32
+POSE_ROW_BYTES = 32
+"""Time, x, y and yaw, as float64."""
 
 Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
 Time = Annotated[float, Field(ge=-MAX_TIME, le=MAX_TIME)]
@@ -86,9 +91,9 @@ class WindowMessage(Timed):
     sectors: bytes = Field(max_length=8 * MAX_SECTORS)
     rows: bytes
     previous: int
-    """The number of this station's window before; 0 for none."""
+    """The message number of this station's previous window; 0 if there was none."""
     fresh: int = Field(ge=1)
-    """How many rows at the end that window lacked."""
+    """How many rows, at the end, are new since the previous window."""
 
     def sweeps(self, *, only_fresh: bool = False) -> Sweeps:
         try:
@@ -99,8 +104,8 @@ class WindowMessage(Timed):
         except (ValueError, IndexError) as error:
             raise MalformedMessageError(f"a window's rows are damaged: {error}") from error
         time, arrival, snr = rows["time"].copy(), rows["arrival"].copy(), rows["snr"].copy()
-        # NaN fails each comparison. A sweep may be dated a little after its arrival.
-        dated = time.size and time.min() >= -MAX_TIME and time.max() <= self.now + 1
+        # The comparisons are written so that NaN fails them.
+        dated = time.size and time.min() >= -MAX_TIME and time.max() <= self.now + MAX_SECONDS_AHEAD
         if not (dated and arrival.min() >= -MAX_TIME and arrival.max() <= self.now):
             raise MalformedMessageError("a window is empty or dated after its publisher's clock")
         if (sectors[1:] <= sectors[:-1]).any() or (np.abs(snr) > MAX_SNR).any():
@@ -119,10 +124,10 @@ class PosesMessage(Timed):
     rows: bytes
 
     def poses(self) -> Poses:
-        if not self.rows or len(self.rows) % 32:
+        if not self.rows or len(self.rows) % POSE_ROW_BYTES:
             raise MalformedMessageError("poses must be rows of time, x, y and yaw")
         poses = Poses.from_rows(np.frombuffer(self.rows, "<f8"), self.frame)
-        dated = poses.time[0] >= -MAX_TIME and poses.time[-1] <= self.now + 1
+        dated = poses.time[0] >= -MAX_TIME and poses.time[-1] <= self.now + MAX_SECONDS_AHEAD
         ordered = (poses.time[1:] > poses.time[:-1]).all()
         placed = np.abs(poses.xy).max() <= MAX_METRES and not (np.abs(poses.yaw) > MAX_METRES).any()
         if not (dated and ordered and placed):
@@ -142,7 +147,7 @@ _MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discrimina
 def decode(frame: bytes) -> Message:
     """Check a frame's fields. Its arrays are checked when they are asked for."""
     try:
-        fields = msgpack.unpackb(frame, max_array_len=MAX_ROUTERS, max_map_len=32)
+        fields = msgpack.unpackb(frame, max_array_len=MAX_ROUTERS, max_map_len=MAX_FIELDS)
         return _MESSAGE.validate_python(fields)
     except ValidationError as error:
         first = error.errors()[0]

@@ -27,10 +27,14 @@ from beamtrack_collector.stream.messages import (
 )
 
 QUEUED_MESSAGES = 512
-"""For each subscriber: a few windows of every station."""
+"""The queue of each subscriber holds a few windows of every station."""
 MAX_WINDOW_BYTES = MAX_MESSAGE_BYTES - (1 << 19)
+"""Leaves room for the message's other fields."""
+MAX_SUBSCRIPTION_BYTES = 1024
+SUBSCRIBE = b"\x01"
+"""What an XPUB socket receives when someone subscribes."""
 LINGER_MS = 500
-PATIENCE_MS = 5_000
+SEND_TIMEOUT_MS = 5_000
 """How long a lossless publisher waits for a subscriber before it says so, or gives up closing."""
 
 
@@ -47,7 +51,7 @@ class _Window:
 
     def add(self, sweeps: Sweeps) -> None:
         if not np.array_equal(sweeps.sectors, self.sectors):
-            self._widen(np.union1d(self.sectors, sweeps.sectors))
+            self._add_sectors(np.union1d(self.sectors, sweeps.sectors))
         rows = np.empty(len(sweeps), row_type(len(self.sectors)))
         rows["time"], rows["arrival"] = sweeps.time, sweeps.arrival
         rows["time_error"], rows["direction"] = sweeps.time_error, sweeps.direction
@@ -63,7 +67,7 @@ class _Window:
             if not self._times:
                 break
 
-    def _widen(self, sectors: Integers) -> None:
+    def _add_sectors(self, sectors: Integers) -> None:
         old = np.frombuffer(bytes(self.rows), row_type(len(self.sectors)))
         new = np.empty(len(old), row_type(len(sectors)))
         for name in ("time", "time_error", "arrival", "router", "direction"):
@@ -98,18 +102,19 @@ class Publisher:
             context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
             stack.callback(context.term)
             self._socket = socket = context.socket(zmq.XPUB)
-            stack.callback(socket.close, PATIENCE_MS if on_wait else LINGER_MS)
-            socket.sndhwm, socket.sndtimeo = QUEUED_MESSAGES, PATIENCE_MS
-            socket.ipv6, socket.tcp_keepalive, socket.maxmsgsize = "[" in address, 1, 1024
+            stack.callback(socket.close, SEND_TIMEOUT_MS if on_wait else LINGER_MS)
+            socket.sndhwm, socket.sndtimeo = QUEUED_MESSAGES, SEND_TIMEOUT_MS
+            socket.ipv6, socket.tcp_keepalive = "[" in address, True
+            socket.maxmsgsize = MAX_SUBSCRIPTION_BYTES
             socket.setsockopt(zmq.XPUB_NODROP, on_wait is not None)
             if keys is not None:
                 use_key_pair(socket, keys, "publisher")
                 socket.curve_server = True
                 # Without this, CURVE would admit anyone who knows the publisher's public key.
-                gate = ThreadAuthenticator(context)
-                gate.certs["*"] = {public_key(keys, "subscriber"): True}
-                gate.start()
-                stack.callback(gate.stop)
+                authenticator = ThreadAuthenticator(context)
+                authenticator.certs["*"] = {public_key(keys, "subscriber"): True}
+                authenticator.start()
+                stack.callback(authenticator.stop)
             try:
                 socket.bind(address)
             except zmq.ZMQError as error:
@@ -134,7 +139,7 @@ class Publisher:
     def wait_for_subscriber(self, seconds: float) -> bool:
         """Whether someone is subscribed. What is sent before that reaches nobody."""
         while self._socket.poll(0 if self._subscribed else int(1000 * seconds)):
-            self._subscribed = self._socket.recv().startswith(b"\x01")
+            self._subscribed = self._socket.recv().startswith(SUBSCRIBE)
         return self._subscribed
 
     def publish(self, sweeps: Sweeps) -> None:

@@ -22,11 +22,12 @@ from beamtrack_collector.stream.messages import MAX_SPEED, RouterHealth
 from beamtrack_collector.stream.publisher import Publisher
 
 TICK_SECONDS = 1 / POSE_RATE
-"""Of the wall clock: how often poses and the time are sent while no sweep is due."""
+"""How often, on the wall clock, poses and the time are sent while no sweep is due."""
 EARLY_SECONDS = 1.0
 """No well-dated sweep arrived longer than this before its own time."""
 HEALTH_SECONDS = 3.0
 POSES_HELD_SECONDS = 5.0
+"""A fast replay sends poses in bundles of at most this much of the recording."""
 READ_AHEAD_SECONDS = 600.0
 
 
@@ -64,7 +65,7 @@ class _PoseFeed:
         return poses
 
 
-class _Tally:
+class _HealthFromSweeps:
     """Router health, as far as the sweeps themselves show it."""
 
     def __init__(self) -> None:
@@ -72,7 +73,7 @@ class _Tally:
         self._parts: list[Sweeps] = []
 
     def add(self, sweeps: Sweeps) -> list[RouterHealth]:
-        """The routers' health whenever a few seconds are full, and otherwise nothing."""
+        """Returns the routers' health once every HEALTH_SECONDS, and otherwise nothing."""
         now = float(sweeps.arrival[0])
         span = now - float(self._parts[0].arrival[0]) if self._parts else 0.0
         if span < HEALTH_SECONDS:
@@ -98,7 +99,7 @@ class Replay:
     end: float
     speed: float
     station: str | None
-    carry: Sequence[PoseKind]
+    pose_kinds: Sequence[PoseKind]
 
     @classmethod
     def of(
@@ -118,7 +119,9 @@ class Replay:
         if recording.span is None:
             raise BeamtrackError(f"{recording.path}: the recording holds no sweeps")
         first, last = recording.span
-        begin, finish = (t if t >= first > last - first else first + t for t in (start, end))
+        # If the recording's clock starts near zero, every value is taken as seconds from its start.
+        has_unix_times = first > last - first
+        begin, finish = (t if has_unix_times and t >= first else first + t for t in (start, end))
         station = station and recording.station(station)
         if not any(c.well_dated.any() for c in recording.sweep_chunks(station, begin, finish)):
             raise BeamtrackError(
@@ -126,13 +129,15 @@ class Replay:
                 f"it lasts {last - first:.1f} s"
             )
         wanted: dict[PoseKind, bool] = {"odometry": odometry, "poses": poses}
-        carry = [kind for kind in wanted if wanted[kind]]
-        return cls(recording, max(begin, first), min(finish, last), speed, station, carry)
+        pose_kinds = [kind for kind in wanted if wanted[kind]]
+        return cls(recording, max(begin, first), min(finish, last), speed, station, pose_kinds)
 
     def play(self, publisher: Publisher, progress: Progress = lambda *_: None) -> None:
         """Play once, skipping breaks. `progress` is given the share played, and a note."""
         stations = [self.station] if self.station else self.recording.stations
-        feeds = [_PoseFeed(self.recording, name, kind) for name in stations for kind in self.carry]
+        feeds = [
+            _PoseFeed(self.recording, name, kind) for name in stations for kind in self.pose_kinds
+        ]
         publisher.start_again()
         publisher.map = self.recording.metadata.get("map")
         publisher.speed = min(self.speed, MAX_SPEED) if self.speed < inf else 1.0
@@ -142,24 +147,24 @@ class Replay:
                 if poses := feed.until(now):
                     publisher.publish_poses(feed.station, feed.kind, poses)
 
-        tally, previous, anchor, due = _Tally(), -inf, (0.0, 0.0), -inf
+        health, previous, clock_origin, poses_due = _HealthFromSweeps(), -inf, (0.0, 0.0), -inf
         for sweeps in by_arrival(self.recording.sweep_chunks(self.station, self.start, self.end)):
             arrival = float(sweeps.arrival[0])
             if arrival - previous > BREAK_SECONDS:
-                anchor = (arrival, time.monotonic())
-            for now in self._ticks(anchor, arrival):
+                clock_origin = (arrival, time.monotonic())
+            for now in self._ticks(clock_origin, arrival):
                 send_poses(now)
                 publisher.publish_clock(now)
-            if arrival >= due:
+            if arrival >= poses_due:
                 send_poses(arrival)
-                due = arrival + min(self.speed * TICK_SECONDS / 2, POSES_HELD_SECONDS)
-            else:  # at speed, poses go in bundles, but a window needs its odometry before it
+                poses_due = arrival + min(self.speed * TICK_SECONDS / 2, POSES_HELD_SECONDS)
+            else:  # other poses can wait for their bundle, but a window needs its odometry first
                 swept = set(sweeps.station)
                 send_poses(
                     arrival, (f for f in feeds if f.kind == "odometry" and f.station in swept)
                 )
             publisher.publish(sweeps)
-            if routers := tally.add(sweeps):
+            if routers := health.add(sweeps):
                 publisher.publish_health(routers)
             previous = arrival
             played = arrival - self.start
@@ -169,9 +174,12 @@ class Replay:
         publisher.speed = 1.0
         publisher.publish_clock(previous)
 
-    def _ticks(self, anchor: tuple[float, float], until: float) -> Iterator[float]:
-        """Sleep until the recording's time is `until`, yielding that time now and then."""
-        recorded, wall = anchor
+    def _ticks(self, clock_origin: tuple[float, float], until: float) -> Iterator[float]:
+        """Sleep until the recording's time is `until`, yielding that time now and then.
+
+        `clock_origin` is one moment, on the recording's clock and on the monotonic one.
+        """
+        recorded, wall = clock_origin
         while (left := wall + (until - recorded) / self.speed - time.monotonic()) > 0:
             time.sleep(min(left, TICK_SECONDS))
             if left > TICK_SECONDS:

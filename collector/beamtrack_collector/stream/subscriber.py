@@ -27,8 +27,9 @@ log = logging.getLogger("beamtrack")
 
 QUEUED_MESSAGES = 128
 MAX_DRAINED = 1024
-"""From one publisher at a time, so that a flood cannot starve the others."""
+"""Messages read from one publisher in a row, so that a flood cannot starve the others."""
 RETRY_SECONDS = 1.0
+KEEPALIVE_IDLE_SECONDS, KEEPALIVE_PROBES = 5, 5
 REFUSALS = (
     zmq.EVENT_HANDSHAKE_FAILED_AUTH
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -37,7 +38,7 @@ REFUSALS = (
 
 
 @dataclass
-class _Link:
+class _Connection:
     """The connection to one publisher."""
 
     address: str
@@ -46,7 +47,9 @@ class _Link:
     connected: bool = False
     refused_at: float = -inf
     retry_at: float = inf
-    last: tuple[str, int] = ("", 0)
+    run: str = ""
+    number: int = 0
+    """The highest message number seen in that run."""
 
     @property
     def state(self) -> str:
@@ -59,7 +62,7 @@ class Subscriber:
 
     def __init__(self, addresses: Sequence[str], keys: Path | None = None) -> None:
         self.counts: Counter[str] = Counter(received=0, missed=0, malformed=0)
-        self._links: list[_Link] = []
+        self._connections: list[_Connection] = []
         self._poller = zmq.Poller()
         with ExitStack() as stack:
             context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
@@ -78,72 +81,75 @@ class Subscriber:
     @property
     def states(self) -> dict[str, str]:
         """For each address: waiting, connected or refused."""
-        return {link.address: link.state for link in self._links}
+        return {connection.address: connection.state for connection in self._connections}
 
     def drain(self, seconds: float) -> Iterator[Message]:
         """Wait up to `seconds` for a message, then yield all that are queued."""
         ready = dict(self._poller.poll(int(1000 * seconds)))
-        for link in self._links:
-            if link.socket in ready:
-                yield from self._read(link)
-            elif time.monotonic() >= link.retry_at and link.monitor not in ready:
+        for connection in self._connections:
+            if connection.socket in ready:
+                yield from self._read(connection)
+            elif time.monotonic() >= connection.retry_at and connection.monitor not in ready:
                 # After a failed handshake or an oversized frame, ZeroMQ gives up for good.
-                link.retry_at = inf
-                link.socket.disconnect(link.address)
-                link.socket.connect(link.address)
-            if link.monitor in ready:
-                self._follow(link)
+                connection.retry_at = inf
+                connection.socket.disconnect(connection.address)
+                connection.socket.connect(connection.address)
+            if connection.monitor in ready:
+                self._handle_socket_event(connection)
 
     def _connect(self, socket: "zmq.Socket[bytes]", address: str, keys: Path | None) -> None:
         socket.linger, socket.rcvhwm, socket.maxmsgsize = 0, QUEUED_MESSAGES, MAX_MESSAGE_BYTES
         socket.ipv6 = "[" in address
         # A publisher that loses power never closes its end.
-        socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 5
-        socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 1, 5
+        socket.tcp_keepalive, socket.tcp_keepalive_idle = True, KEEPALIVE_IDLE_SECONDS
+        socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 1, KEEPALIVE_PROBES
         if keys is not None:
             use_key_pair(socket, keys, "subscriber")
             socket.curve_serverkey = public_key(keys, "publisher")
         socket.subscribe(b"")
         events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | REFUSALS
-        link = _Link(address, socket, socket.get_monitor_socket(events))
-        self._links.append(link)
+        connection = _Connection(address, socket, socket.get_monitor_socket(events))
+        self._connections.append(connection)
         try:
             socket.connect(address)
         except zmq.ZMQError as error:
             cause = zmq.strerror(error.errno or 0)
             raise BeamtrackError(f"cannot subscribe to {address}: {cause}") from error
         self._poller.register(socket, zmq.POLLIN)
-        self._poller.register(link.monitor, zmq.POLLIN)
+        self._poller.register(connection.monitor, zmq.POLLIN)
 
-    def _read(self, link: _Link) -> Iterator[Message]:
+    def _read(self, connection: _Connection) -> Iterator[Message]:
         for _ in range(MAX_DRAINED):
             try:
-                message = decode(link.socket.recv(zmq.NOBLOCK))
+                message = decode(connection.socket.recv(zmq.NOBLOCK))
             except zmq.Again:
                 return
             except MalformedMessageError as error:
                 if not self.counts["malformed"]:
-                    log.warning("%s sent a malformed message: %s", link.address, error)
+                    log.warning("%s sent a malformed message: %s", connection.address, error)
                 self.counts["malformed"] += 1
                 continue
-            run, number = link.last
-            if message.run == run:
-                self.counts["missed"] += max(message.number - number - 1, 0)
-            link.last = (message.run, max(message.number, number * (message.run == run)))
+            if message.run == connection.run:
+                self.counts["missed"] += max(message.number - connection.number - 1, 0)
+                connection.number = max(connection.number, message.number)
+            else:
+                connection.run, connection.number = message.run, message.number
             self.counts["received"] += 1
             yield message
 
-    def _follow(self, link: _Link) -> None:
-        event = recv_monitor_message(link.monitor)["event"]
+    def _handle_socket_event(self, connection: _Connection) -> None:
+        event = recv_monitor_message(connection.monitor)["event"]
         if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-            link.connected, link.retry_at, link.refused_at = True, inf, -inf
-            log.info("Connected to the stream at %s", link.address)
+            connection.connected, connection.retry_at, connection.refused_at = True, inf, -inf
+            log.info("Connected to the stream at %s", connection.address)
         elif event == zmq.EVENT_DISCONNECTED:
-            link.retry_at = time.monotonic() + RETRY_SECONDS
-            if link.connected:
-                link.connected = False
-                log.info("The stream at %s has stopped; waiting for it", link.address)
+            connection.retry_at = time.monotonic() + RETRY_SECONDS
+            if connection.connected:
+                connection.connected = False
+                log.info("The stream at %s has stopped; waiting for it", connection.address)
         else:
-            if link.state != "refused":
-                log.warning("%s refused the handshake; give both the same --keys", link.address)
-            link.refused_at = time.monotonic()
+            if connection.state != "refused":
+                log.warning(
+                    "%s refused the handshake; give both the same --keys", connection.address
+                )
+            connection.refused_at = time.monotonic()

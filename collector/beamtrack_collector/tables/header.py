@@ -11,7 +11,9 @@ from beamtrack_api.errors import BeamtrackError
 
 MAX_TITLE_LINES = 100
 MAX_LINE = 1 << 20
-SEPARATORS = ",;\t| "
+MAX_NAME_LENGTH = 100
+SEPARATORS = ",;\t|"
+"""A header with none of these is split at spaces."""
 SPELLINGS = {
     "t": "time",
     "timestamp": "time",
@@ -45,12 +47,13 @@ def find_header(path: Path, file: TextIO, expected: str) -> Header:
         if "\0" in line:
             raise UnicodeError
         cells, separator = max(
-            ((_split(line.lstrip("#% "), separator), separator) for separator in SEPARATORS[:-1]),
+            ((_split(line.lstrip("#% "), separator), separator) for separator in SEPARATORS),
             key=lambda split: len(split[0]),
         )
         if len(cells) == 1:
             cells, separator = line.lstrip("#% ").split(), " "
         columns = [_name_and_unit(cell) for cell in cells]
+        # Another spelling stands for the usual name only if no column has that name already.
         written = {name for name, _ in columns}
         columns = [
             (name if (usual := SPELLINGS.get(name, name)) in written else usual, unit)
@@ -70,7 +73,7 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _name_and_unit(cell: str) -> tuple[str, str]:
-    name, unit = cell.strip()[:100], ""
+    name, unit = cell.strip()[:MAX_NAME_LENGTH], ""
     if match := UNIT.fullmatch(name):
         name, unit = match[1], match[2] or match[3] or ""
     name = name.lower().replace(" ", "_")

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.records import MAX_METRES, POSE_RATE, Floats, Poses
+from beamtrack_collector.records import MAX_METRES, MAX_POSE_STEP, POSE_RATE, Floats, Poses
 from beamtrack_collector.resampling import find_holes
 from beamtrack_collector.rotations import yaw_of
 from beamtrack_collector.tables import units
@@ -17,6 +17,8 @@ from beamtrack_collector.tables.writing import Columns, write_table
 FRAMES = {"poses": "map", "odometry": "odom"}
 """The frame of a table that names none."""
 MAX_NAMES = 1000
+MAX_WRAPPED_YAW = 7
+"""Radians: a full turn, and a margin."""
 QUATERNION = ("qx", "qy", "qz", "qw")
 
 
@@ -77,11 +79,11 @@ def pose_columns(poses: Poses, **names: str) -> Columns:
 def pose_table(poses: Poses, **names: str) -> Columns:
     """Columns from which `read_poses` and resampling give the same 10 Hz poses again."""
     gaps, jumps = find_holes(poses.time, np.hypot(*np.diff(poses.xy, axis=0).T))
-    holes = np.flatnonzero(np.diff(poses.time) > 1.5 / POSE_RATE)
+    holes = np.flatnonzero(np.diff(poses.time) > MAX_POSE_STEP)
     # An empty row keeps open a hole that would otherwise be bridged.
     holes = holes[~np.isin(poses.time[holes], np.append(gaps[:, 0], jumps[:, 0]))]
-    empty = np.full((len(holes), 4), np.nan)
-    empty[:, 0] = np.round(poses.time[holes] * POSE_RATE + 1) / POSE_RATE
+    times = np.round(poses.time[holes] * POSE_RATE + 1) / POSE_RATE
+    empty = Poses(times, np.full((len(holes), 2), np.nan), np.full(len(holes), np.nan)).rows()
     return pose_columns(Poses.from_rows(np.insert(poses.rows(), holes + 1, empty, axis=0)), **names)
 
 
@@ -95,7 +97,8 @@ def _require_radians(path: Path, poses: Poses) -> None:
     """A yaw past a full turn is fine if it was unwrapped, and then it has no large steps."""
     yaw = poses.yaw[np.argsort(poses.time)]
     yaw = yaw[~np.isnan(yaw)]
-    if len(yaw) > 1 and 7 < np.abs(yaw).max() <= 360 and np.abs(np.diff(yaw)).max() > np.pi:
+    in_range_of_degrees = len(yaw) > 1 and MAX_WRAPPED_YAW < np.abs(yaw).max() <= 360
+    if in_range_of_degrees and np.abs(np.diff(yaw)).max() > np.pi:
         raise BeamtrackError(
             f"{path}: yaw reaches {np.abs(yaw).max():.0f}, which looks like degrees; "
             "name its unit in the header, as in 'yaw (deg)' or 'yaw (rad)'"
@@ -105,11 +108,11 @@ def _require_radians(path: Path, poses: Poses) -> None:
 def _rows(block: Block) -> Floats:
     columns = [units.row_times(block)]
     for name in "xy":
-        columns.append(units.measure(block, name, units.METRES))
+        columns.append(units.in_units(block, name, units.METRES))
         block.refuse(np.abs(columns[-1]) > MAX_METRES, name, "which is no place in metres")
     yaw = np.full(len(block), np.nan)
     if "yaw" in block.header.names:
-        yaw = units.measure(block, "yaw", units.RADIANS)
+        yaw = units.in_units(block, "yaw", units.RADIANS)
     elif set(QUATERNION) <= set(block.header.names):
         yaw = yaw_of(np.column_stack([block.numbers(name) for name in QUATERNION]))
     return np.column_stack([*columns, yaw])

@@ -24,6 +24,7 @@ MISSING = ["", "nan", "NaN", "NAN", "NA", "na", "N/A", "n/a", "#N/A", "null", "N
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 NO_DATA = re.compile(r'[\s,;|"]*$|\s*(#[ #]|#[^,;|\t]*$|```)')
+"""A line that is blank, only separators, a comment or a Markdown fence."""
 
 
 @dataclass(frozen=True)
@@ -67,17 +68,17 @@ class Block:
         return values
 
     def labels(self, name: str) -> tuple[Names, Integers]:
-        """A column of names: the distinct ones, and each row's place among them."""
+        """A column of names: the distinct ones, and each row's index among them."""
         if name not in self.header.names:
             return np.array([""], object), np.zeros(len(self), np.int64)
         column = self.cells[name].combine_chunks().dictionary_encode()
         names = pc.utf8_trim_whitespace(column.dictionary)
         names = pc.replace_substring_regex(names, f"^'({FORMULA_START})", r"\1")
-        distinct, places = np.unique(np.array(names.to_pylist(), object), return_inverse=True)
-        places = places[column.indices.to_numpy()]
+        distinct, indices = np.unique(np.array(names.to_pylist(), object), return_inverse=True)
+        indices = indices[column.indices.to_numpy()]
         unprintable = np.array([bool(CONTROL.search(text)) for text in distinct])
-        self.refuse(unprintable[places], name, "which holds control characters; remove them")
-        return distinct, places
+        self.refuse(unprintable[indices], name, "which holds control characters; remove them")
+        return distinct, indices
 
     def _parse_numbers(self, name: str) -> pa.Array:
         column = pc.replace_substring(self.strings(name), "\N{MINUS SIGN}", "-")

@@ -6,13 +6,23 @@ from pathlib import Path
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.records import MAX_SECTORS, UNKNOWN_DIRECTION, Floats, Names, Sweeps
+from beamtrack_collector.records import (
+    INITIATOR,
+    MAX_SECTORS,
+    RESPONDER,
+    UNKNOWN_DIRECTION,
+    Floats,
+    Names,
+    Sweeps,
+)
 from beamtrack_collector.tables import units
 from beamtrack_collector.tables.reading import Block, open_table
 from beamtrack_collector.tables.writing import Columns
 
 MAX_DECIBELS = 1000
-ENOUGH_ROWS = 20
+MIN_ROWS_TO_JUDGE = 20
+MAX_WHOLE_STEP = 10
+"""Whole times that start near zero and rise by this much are not taken for seconds."""
 
 
 def read_sweeps(path: Path, router: str, station: str) -> Iterator[tuple[Sweeps, float]]:
@@ -73,13 +83,13 @@ def _optional_columns(block: Block, time: Floats) -> dict[str, Floats]:
     if "direction" in block.header.names:
         direction = np.nan_to_num(block.numbers("direction"), nan=UNKNOWN_DIRECTION)
         block.refuse(
-            ~np.isin(direction, (0, 1, UNKNOWN_DIRECTION)),
+            ~np.isin(direction, (INITIATOR, RESPONDER, UNKNOWN_DIRECTION)),
             "direction",
             "not 0 (from the initiator), 1 (from the responder) or empty",
         )
         columns["direction"] = direction
     if "time_error" in block.header.names:
-        columns["time_error"] = np.nan_to_num(units.measure(block, "time_error", units.SECONDS))
+        columns["time_error"] = np.nan_to_num(units.in_units(block, "time_error", units.SECONDS))
         block.refuse(columns["time_error"] < 0, "time_error", "which is negative")
     if "arrival" in block.header.names:
         arrival = units.times(block, "arrival")
@@ -90,7 +100,7 @@ def _optional_columns(block: Block, time: Floats) -> dict[str, Floats]:
 def _require_fine_times(path: Path, sweeps: Sweeps) -> None:
     """Refuse times that a spreadsheet has rounded, or that count milliseconds from the start."""
     time = sweeps.time
-    if len(time) < ENOUGH_ROWS or (time % 1).any():
+    if len(time) < MIN_ROWS_TO_JUDGE or (time % 1).any():
         return
     distinct = set(zip(time, sweeps.router, sweeps.station, sweeps.direction, strict=True))
     if len(distinct) < len(time) / 2:
@@ -99,7 +109,7 @@ def _require_fine_times(path: Path, sweeps: Sweeps) -> None:
             "save them with their decimals, or add a column time_error"
         )
     steps = np.diff(np.unique(time))
-    if len(steps) and time.max() < units.UNIX_SECONDS[0] and np.median(steps) >= 10:
+    if len(steps) and time.max() < units.UNIX_SECONDS[0] and np.median(steps) >= MAX_WHOLE_STEP:
         raise BeamtrackError(
             f"{path}: the times rise in steps of {np.median(steps):g}, which do not look like "
             "seconds; name their unit in the header, as in 'time (ms)' or 'time (s)'"

@@ -14,13 +14,14 @@ from beamtrack_collector.tables.reading import Block
 SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e3, "us": 1e6, "µs": 1e6, "ns": 1e9}
 METRES = {"m": 1.0, "metres": 1.0, "meters": 1.0, "cm": 1e2, "mm": 1e3}
 RADIANS = {"rad": 1.0, "radians": 1.0} | dict.fromkeys(("deg", "degrees", "°"), 1 / radians(1))
+"""Each of these three gives how many of a unit make one second, metre or radian."""
 UNIX_SECONDS = (6e8, 6e9)
 """1989 to 2160. A thousand times as much can only be milliseconds, and so on."""
 DATE = r"^\d+[-/.]\w\w?[a-zA-Z]*[-/.]\d+|^\d+:\d"
 ISO_TIME = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
 
 
-def measure(block: Block, name: str, per_unit: dict[str, float]) -> Floats:
+def in_units(block: Block, name: str, per_unit: dict[str, float]) -> Floats:
     """A column, converted from the unit that its header names, if it names one."""
     unit = block.header.units[name].lower()
     if unit and unit not in per_unit:
@@ -36,7 +37,7 @@ def times(block: Block, name: str = "time") -> Floats:
     if is_text and pc.any(pc.match_substring_regex(block.strings(name)[:2], DATE)).as_py():
         return _iso_times(block, name)
     zone_only = block.header.units[name].lower() == "utc"
-    values = block.numbers(name) if zone_only else measure(block, name, SECONDS)
+    values = block.numbers(name) if zone_only else in_units(block, name, SECONDS)
     low, high = UNIX_SECONDS
     for scale in (1e3, 1e6, 1e9):
         values = np.where((values >= low * scale) & (values < high * scale), values / scale, values)

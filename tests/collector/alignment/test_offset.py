@@ -53,7 +53,7 @@ def test_the_offset_is_found_and_only_a_wrong_one_is_contradicted(route, offset)
     found = estimate(sweeps, poses.shifted(offset))
     assert found.usable
     assert found.offset == pytest.approx(offset, abs=0.15)
-    assert found.contradicts == bool(offset)
+    assert found.contradicts_given == bool(offset)
 
 
 def test_a_short_bag_is_found_in_a_long_recording_and_the_reverse():
@@ -85,7 +85,7 @@ def test_a_route_that_repeats_exactly_gives_no_lap(place_of, offset):
     sweeps, poses = laps(place_of)
     found = estimate(sweeps, poses.shifted(offset))
     assert not found.usable
-    assert offset or not found.contradicts
+    assert offset or not found.contradicts_given
 
 
 @pytest.mark.parametrize("route", ["loop", "roam"])
@@ -98,7 +98,7 @@ def test_sweeps_that_say_nothing_contradict_nothing(noise):
     sweeps, poses = drive()
     snr = noise * np.random.default_rng(0).normal(size=sweeps.snr.shape).astype(np.float32)
     found = estimate(replace(sweeps, snr=snr), poses)
-    assert (found.offset, found.contradicts) == (None, False)
+    assert (found.offset, found.contradicts_given) == (None, False)
 
 
 def test_a_robot_at_rest_gives_no_offset():
@@ -112,7 +112,7 @@ def test_offsets_are_found_in_rooms_simulated_elsewhere(data, name, offset):
     sweeps, poses = outside(data / "rooms" / f"{name}-train")
     found = estimate(sweeps, poses.shifted(offset))
     assert found.offset == pytest.approx(offset, abs=0.15)
-    assert found.contradicts
+    assert found.contradicts_given
 
 
 @pytest.mark.parametrize(
@@ -120,5 +120,5 @@ def test_offsets_are_found_in_rooms_simulated_elsewhere(data, name, offset):
 )
 def test_outside_data_passes_as_it_is_and_not_when_20_s_off(data, name):
     sweeps, poses = outside(data / f"{name}-train")
-    assert not estimate(sweeps, poses).contradicts
-    assert estimate(sweeps, poses.shifted(-20)).contradicts
+    assert not estimate(sweeps, poses).contradicts_given
+    assert estimate(sweeps, poses.shifted(-20)).contradicts_given

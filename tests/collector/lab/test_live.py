@@ -26,7 +26,7 @@ def connect(lab, folder):
 
 
 def ask(loop):
-    loop.ask()
+    loop.request()
     return loop.reply()
 
 
@@ -95,7 +95,7 @@ def test_a_stall_holds_the_reply_and_garbling_spoils_one_read(lab, tmp_path):
     with connect(lab, tmp_path) as connection:
         poll = connection.loop(scripts.POLL)
         router.stall(inf)
-        poll.ask()
+        poll.request()
         later = lab.elapsed + 0.2
         wait_until(lambda: lab.elapsed > later)
         assert poll.reply_if_ready() is None

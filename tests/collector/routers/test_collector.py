@@ -144,8 +144,8 @@ def test_a_full_disk_stops_the_run_and_leaves_a_whole_file(lab, tmp_path):
 
 def alarmed(tmp_path):
     health = Health(site_of(tmp_path, 22, f'[stations]\n"{A}" = "bot"'), T0)
-    health.note(Event(T0, "connected", "ap1"))
-    health.hear([(Sweep(T0 + 1, 0.03, T0 + 1, A, 1, {0: 1.0, 4: 2.0}), "ap1", "bot")])
+    health.add_event(Event(T0, "connected", "ap1"))
+    health.add_sweeps([(Sweep(T0 + 1, 0.03, T0 + 1, A, 1, {0: 1.0, 4: 2.0}), "ap1", "bot")])
     return health
 
 
@@ -157,7 +157,7 @@ def test_silence_raises_an_alarm_once_and_slow_reads_another(tmp_path):
     status, events = health.status(T0 + 7)
     assert (list(status.alarms), len(events)) == (["ap1", "station bot"], 2)
     assert not health.status(T0 + 8)[1]
-    health.hear([(Sweep(T0 + 20, 0.5, T0 + 20, A, 1, {0: 1.0}), "ap1", "bot")])
+    health.add_sweeps([(Sweep(T0 + 20, 0.5, T0 + 20, A, 1, {0: 1.0}), "ap1", "bot")])
     assert health.status(T0 + 20)[0].routers[0].state == "slow"
 
 

@@ -127,7 +127,7 @@ def test_polling_goes_on_when_the_session_keys_are_renewed(tmp_path, kind, monke
         server.write_dump(Ring().dump())
         poll = connection.loop(scripts.POLL)
         for _ in range(30):
-            poll.ask()
+            poll.request()
             assert poll.reply().output == Ring().dump()
 
 
@@ -144,7 +144,7 @@ def test_the_scripts_run_under_busybox(tmp_path):
         assert "flash lede-ad7200" in examine(site, 0.1)["ap1"][-1].text
         with connect(tmp_path, server.port) as connection:
             poll = connection.loop(scripts.POLL)
-            poll.ask()
+            poll.request()
             assert b"No such file" in poll.reply().output
         server.write_dump(Ring().dump())
         server.write(FIRMWARE, b"image")

@@ -22,8 +22,11 @@ RESERVE_BYTES = 1 << 20
 MAX_UNLISTED = 256
 
 
-class Ledger:
-    """After a kill, the stored cursors lead on from exactly the stored sweeps and counts."""
+class Recorder:
+    """Commits sweeps, counts and cursors in one transaction.
+
+    So a run that continues after a kill neither repeats a sweep nor skips one uncounted.
+    """
 
     def __init__(self, recording: RecordingWriter, site: Site) -> None:
         self._recording, self._stations = recording, site.stations
@@ -32,13 +35,13 @@ class Ledger:
         self._frames = {name: Counter(row) for name, row in stored.get("frames", {}).items()}
         self.unlisted: Counter[str] = Counter(stored.get("unlisted", {}))
         """Sweeps by address, of the stations that the site file leaves out."""
-        self._sweeps: list[ring.Named] = []
+        self._sweeps: list[ring.NamedSweep] = []
         self._events: list[Event] = []
 
-    def note(self, event: Event) -> None:
+    def add_event(self, event: Event) -> None:
         self._events.append(event)
 
-    def enter(self, router: str, step: ring.Step) -> tuple[list[ring.Named], list[Event]]:
+    def add_step(self, router: str, step: ring.Step) -> tuple[list[ring.NamedSweep], list[Event]]:
         """Account for each frame of a step. Returns its sweeps to record, and its events."""
         self.cursors[router] = step.cursor
         if not (step.sweeps or step.events or step.unusable):
@@ -103,7 +106,7 @@ def sole_writer(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def open_ledger(path: Path, site: Site, now: float, *, overwrite: bool) -> Iterator[Ledger]:
+def open_recorder(path: Path, site: Site, now: float, *, overwrite: bool) -> Iterator[Recorder]:
     """Start a recording, or continue one of this site. A new one that stays empty is removed."""
     identity = {"map": site.map, "origin": site.origin}
     if new := overwrite or not path.exists():
@@ -116,14 +119,14 @@ def open_ledger(path: Path, site: Site, now: float, *, overwrite: bool) -> Itera
             _require_continuable(recording, identity, now)
     empty = False
     try:
-        with RecordingWriter(path) as recording, TemporaryFile(dir=path.parent) as spare:
+        with RecordingWriter(path) as recording, TemporaryFile(dir=path.parent) as reserve:
             try:
-                ledger = Ledger(recording, site)
-                ledger.require_space()
+                recorder = Recorder(recording, site)
+                recorder.require_space()
                 # Freed just before the recording closes, so that its log can be folded in even
                 # if another program has filled the disk at once.
-                os.posix_fallocate(spare.fileno(), 0, RESERVE_BYTES)
-                yield ledger
+                os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
+                yield recorder
             finally:
                 empty = new and recording.span is None
     finally:
@@ -140,7 +143,7 @@ def _require_continuable(recording: Recording, identity: dict[str, str], now: fl
             raise BeamtrackError(
                 f"{recording.path}: has the {key} {stored.get(key)!r}, not {value!r}; {remedy}"
             )
-    last = max((ring.Cursor(*row).asked for row in stored["cursors"].values()), default=now)
+    last = max((ring.Cursor(*row).requested for row in stored["cursors"].values()), default=now)
     if last > now:
         raise BeamtrackError(
             f"{recording.path}: ends {last - now:.1f} s ahead of this machine's clock; "

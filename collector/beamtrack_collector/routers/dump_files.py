@@ -46,17 +46,19 @@ def saved_dumps(path: Path) -> Iterator[SavedDump]:
             )
         header = None if row else HEADER.search(line)
         stamp = None if row else _stamp(line, f"{path}: line {number}")
-        if dump.rows and (_is_next(dump, line) if row else header or stamp or _ends(dump, line)):
-            yield _whole(dump, path, closed=line == "}")
+        if dump.rows and (
+            _begins_next_dump(dump, line) if row else header or stamp or _ends_dump(dump, line)
+        ):
+            yield _require_whole(dump, path, closed=line == "}")
             dump, first = SavedDump(), first or dump
         if row:
             dump.rows.append(line)
             dump.line = dump.line or number
         elif header:
-            dump.frames = int(header[2]) % COUNTER_RANGE
+            dump.frames = int(header["frames"]) % COUNTER_RANGE
         dump.stamp = stamp or dump.stamp
     if dump.rows:
-        yield _whole(dump, path, closed=False)
+        yield _require_whole(dump, path, closed=False)
     elif first is None:
         raise BeamtrackError(f"{path}: holds no rows of sweep_dump; save `cat sweep_dump` as text")
     elif dump.stamp and not first.stamp:
@@ -70,28 +72,28 @@ def _lines(path: Path) -> Iterator[tuple[int, tuple[str, bool]]]:
             if "\0" in line or len(line) == MAX_LINE:
                 raise BeamtrackError(f"{path}: is not a sweep_dump saved as UTF-8 text")
             if not line.isspace():
-                yield number, _tidy(line)
+                yield number, _normalised(line)
 
 
 @lru_cache(maxsize=2 * RING_ROWS)  # Most rows were in the read before.
-def _tidy(line: str) -> tuple[str, bool]:
-    """The line with one padding, so that files can be compared, and whether it is a row."""
+def _normalised(line: str) -> tuple[str, bool]:
+    """The line with single spaces, so that files can be compared, and whether it is a row."""
     text = " ".join(line.lower().split())
     return text, is_row(text)
 
 
-def _is_next(dump: SavedDump, row: str) -> bool:
+def _begins_next_dump(dump: SavedDump, row: str) -> bool:
     """Whether a row begins another dump, where nothing was saved between the two."""
     if len(dump.rows) == RING_ROWS:
         return True
     return dump.frames is None and not may_recur(row) and row in dump.rows
 
 
-def _ends(dump: SavedDump, line: str) -> bool:
+def _ends_dump(dump: SavedDump, line: str) -> bool:
     return line == "}" or dump.frames is None
 
 
-def _whole(dump: SavedDump, path: Path, *, closed: bool) -> SavedDump:
+def _require_whole(dump: SavedDump, path: Path, *, closed: bool) -> SavedDump:
     # The counter tells which rows are new by their distance from the end.
     if dump.frames is not None and not closed and len(dump.rows) < RING_ROWS:
         raise BeamtrackError(
