@@ -1,6 +1,14 @@
 """Changed copies of a recording."""
 
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 from beamtrack_collector.recording import Recording, RecordingWriter
+
+NOBODY = 65534
 
 
 def rewritten(source, target, *, sweeps=lambda s: s, poses=lambda p: p, **metadata):
@@ -12,3 +20,17 @@ def rewritten(source, target, *, sweeps=lambda s: s, poses=lambda p: p, **metada
         new.replace_poses(old.station(), poses(old.poses()))
         new.replace_poses(old.station(), old.odometry(), "odometry")
     return target
+
+
+@contextmanager
+def read_only(source):
+    """A copy that this process can neither change nor put a file beside, even if it is root's."""
+    with TemporaryDirectory() as folder:
+        path, user = Path(shutil.copy(source, folder)), os.geteuid()
+        path.chmod(0o444)
+        path.parent.chmod(0o555)
+        os.seteuid(user or NOBODY)
+        try:
+            yield path
+        finally:
+            os.seteuid(user)

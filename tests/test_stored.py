@@ -3,15 +3,21 @@
 import hashlib
 import json
 import shutil
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 
 import beamtrack
+from beamtrack_collector.recording import RecordingWriter
+from beamtrack_collector.records import Sweeps
 from beamtrack_inference.core.kinds import KINDS
 from beamtrack_inference.running.rows import Track
 from beamtrack_inference.running.tracks import track
+from tests.recordings import read_only
 
 RELEASES = sorted((Path(__file__).parent / "stored").iterdir())
 MODELS = [path for release in RELEASES for path in sorted(release.glob("*.model"))]
@@ -55,8 +61,44 @@ def test_a_stored_recording_is_whole(release, tmp_path):
         assert contents(recording) == expected(release)["run.beam"]
 
 
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_reading_leaves_a_stored_recording_as_it_is(release, tmp_path):
+    with opened(release, tmp_path) as recording:
+        contents(recording)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [
+        (release / "run.beam").read_bytes()
+    ]
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_stored_recording_opens_on_read_only_media(release):
+    with read_only(release / "run.beam") as path, beamtrack.open_recording(path) as recording:
+        found = contents(recording)
+    assert found == expected(release)["run.beam"]
+
+
+def test_format_1_is_migrated_whole_or_not_at_all_when_it_gains_sweeps(tmp_path):
+    with opened(RELEASES[0], tmp_path) as reader, RecordingWriter(reader.path) as writer:
+        old = reader.sweeps()
+        assert set(old.sender) == {"station"}
+        new = replace(old[-1:], time=old.time[-1:] + 1, sender=np.array(["router"], object))
+        with suppress(KeyboardInterrupt), writer.transaction():
+            writer.add_sweeps(new)
+            raise KeyboardInterrupt
+        assert contents(reader) == expected(RELEASES[0])["run.beam"]
+        writer.add_sweeps(new)
+        found, wanted = reader.sweeps(), Sweeps.concatenate([old, new])
+    for column in Sweeps.__slots__:
+        np.testing.assert_array_equal(getattr(found, column), getattr(wanted, column))
+
+
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.name}")
 class TestAStoredModel:
+    def test_keeps_its_id(self, path):
+        with safe_open(path, framework="numpy") as file:
+            digest = json.loads(file.metadata()["beamtrack"])["sha256"]
+        assert beamtrack.load_model(path).id.endswith(digest[:12])
+
     @pytest.mark.parametrize("how", ["live", "smooth"])
     def test_gives_the_track_that_it_gave(self, path, how, tmp_path):
         model = beamtrack.load_model(path)

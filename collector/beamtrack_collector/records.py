@@ -17,6 +17,9 @@ Names = NDArray[np.object_]
 Rows = slice | Flags | Integers
 Angle = TypeVar("Angle", float, NDArray[Any])
 PoseKind = Literal["poses", "odometry"]
+Sender = Literal["station", "router"]
+"""Which end of a link swept its sectors. The other end heard them."""
+SENDERS: tuple[Sender, ...] = ("station", "router")
 
 POSE_RATE = 10
 """Poses and tracks have a row at every multiple of 1 / POSE_RATE seconds."""
@@ -56,7 +59,7 @@ class Sweeps:
     """n sweeps over s sectors."""
 
     time: Floats
-    """(n,) When the sweep was received by the router."""
+    """(n,) When the sweep was heard."""
     time_error: Floats
     """(n,) The true time lies within this many seconds of `time`."""
     arrival: Floats
@@ -65,6 +68,8 @@ class Sweeps:
     station: Names
     direction: Integers
     """(n,) INITIATOR, RESPONDER or UNKNOWN_DIRECTION."""
+    sender: Names
+    """(n,) One of SENDERS. `router` and `station` name the link either way."""
     sectors: Integers
     """(s,) Ascending sector numbers."""
     snr: Singles
@@ -80,6 +85,7 @@ class Sweeps:
         router: ArrayLike,
         station: ArrayLike,
         direction: ArrayLike = UNKNOWN_DIRECTION,
+        sender: ArrayLike = "station",
         time_error: ArrayLike = 0.0,
         arrival: ArrayLike | None = None,
     ) -> Self:
@@ -91,6 +97,9 @@ class Sweeps:
         def column(values: ArrayLike, dtype: type) -> NDArray[Any]:
             return np.full(len(times), np.asarray(values, dtype=dtype), dtype=dtype)
 
+        senders = column(sender, object)
+        if unknown := set(senders.tolist()).difference(SENDERS):
+            raise ValueError(f"a sender is 'station' or 'router', not {unknown.pop()!r}")
         return cls(
             time=times,
             time_error=column(time_error, np.float64),
@@ -98,6 +107,7 @@ class Sweeps:
             router=column(router, object),
             station=column(station, object),
             direction=column(direction, np.int64),
+            sender=senders,
             sectors=numbers[order],
             snr=np.asarray(snr, dtype=np.float32).reshape(len(times), len(numbers))[:, order],
         )
@@ -119,6 +129,7 @@ class Sweeps:
             router=np.concatenate([part.router for part in parts]),
             station=np.concatenate([part.station for part in parts]),
             direction=np.concatenate([part.direction for part in parts]),
+            sender=np.concatenate([part.sender for part in parts]),
             sectors=sectors,
             snr=np.concatenate([part.snr_of(sectors) for part in parts]),
         )
@@ -134,6 +145,7 @@ class Sweeps:
             self.router[rows],
             self.station[rows],
             self.direction[rows],
+            self.sender[rows],
             self.sectors,
             self.snr[rows],
         )
@@ -150,10 +162,16 @@ class Sweeps:
         """Which rows are each station's."""
         return {name: self.station == name for name in dict.fromkeys(self.station.tolist())}
 
+    def channels(self) -> Iterator[tuple[str, int, str]]:
+        """Each sweep's router, direction and sender. SNRs compare only where all three agree."""
+        return zip(self.router, self.direction.tolist(), self.sender, strict=True)
+
     def by_link(self) -> Iterator[Self]:
-        """One station's sweeps, split by router and direction. SNRs compare only within these."""
-        for router, direction in sorted(set(zip(self.router, self.direction, strict=True))):
-            yield self[(self.router == router) & (self.direction == direction)]
+        """One station's sweeps, split by router, direction and sender."""
+        for router, direction, sender in sorted(set(self.channels())):
+            yield self[
+                (self.router == router) & (self.direction == direction) & (self.sender == sender)
+            ]
 
     def snr_of(self, sectors: Integers) -> Singles:
         """(n, len(sectors)) SNRs of the given sectors; NaN for one that these sweeps lack."""

@@ -104,6 +104,6 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     path = tmp_path / "run.beam"
     RecordingWriter.create(path).close()
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 99")
     with pytest.raises(BeamtrackError, match="upgrade"):
         Recording(path)

@@ -1,10 +1,12 @@
 """Pairs of sweeps that look alike although they were heard well apart: revisits of a pose."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from beamtrack_collector.records import Floats, Singles, Sweeps
+from beamtrack_collector.records import Flags, Floats, Singles, Sweeps
 
 MIN_SECONDS_APART = 20.0
 """Closer sweeps are alike because the robot has hardly moved, which says nothing of the clocks."""
@@ -20,14 +22,31 @@ COMMON_GAIN_SHARE = 0.9
 """The share of a difference common to all sectors that is put down to blockage, and ignored."""
 
 
-def similar_pairs(blocks: Iterable[Sweeps], queries: int) -> Floats:
-    """(n, 2) earlier and later times, sorted, from `queries` sweeps of each block."""
-    pairs = [
-        _neighbours(link.time, link.snr, queries * len(link) // len(block))
-        for block in blocks
-        for link in block.by_link()
-    ]
-    return np.unique(np.sort(np.concatenate([np.empty((0, 2)), *pairs]), axis=1), axis=0)
+@dataclass(frozen=True)
+class Pairs:
+    """n pairs, in the order of their earlier sweeps."""
+
+    times: Floats
+    """(n, 2) Of the earlier and the later sweep."""
+    with_heading: Flags
+    """(n,) Whether the headings should be alike too. A router's sweeps tell only the place."""
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: Flags) -> Self:
+        return type(self)(self.times[rows], self.with_heading[rows])
+
+
+def similar_pairs(blocks: Iterable[Sweeps], queries: int) -> Pairs:
+    """From `queries` sweeps of each block."""
+    found = [np.empty((0, 3))]
+    for block in blocks:
+        for link in block.by_link():
+            times = np.sort(_neighbours(link.time, link.snr, queries * len(link) // len(block)))
+            found.append(np.column_stack([times, np.full(len(times), link.sender[0] == "station")]))
+    distinct = np.unique(np.concatenate(found), axis=0)
+    return Pairs(distinct[:, :2], distinct[:, 2].astype(bool))
 
 
 def sample_blocks(chunks: Iterable[Sweeps], seconds: float) -> Iterator[Sweeps]:

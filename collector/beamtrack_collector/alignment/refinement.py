@@ -96,6 +96,8 @@ class _SnrMap:
 
     def __init__(self, sweeps: Sweeps, route: Poses, around: float) -> None:
         self.time, self._route = sweeps.time, route
+        # A router's sweep follows the bearing from the router, however the robot is turned.
+        self._heading_scale = HEADING_SCALE if sweeps.sender[0] == "station" else 0.0
         snr = sweeps.snr[:, ~np.isnan(sweeps.snr).all(axis=0)]
         self._heard = (~np.isnan(snr)).astype(np.float32)
         self._count = np.maximum(self._heard.sum(axis=1), 1)
@@ -127,7 +129,7 @@ class _SnrMap:
 
     def _points(self, offset: float) -> Floats:
         poses = self._route.at(self.time + offset, max_gap=np.inf)
-        heading = HEADING_SCALE * np.column_stack([np.cos(poses.yaw), np.sin(poses.yaw)])
+        heading = self._heading_scale * np.column_stack([np.cos(poses.yaw), np.sin(poses.yaw)])
         return np.nan_to_num(np.hstack([poses.xy, heading]))
 
     def _basis(self, offset: float) -> Floats:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from beamtrack_collector.records import Floats, Integers, Poses, Singles, runs
+from beamtrack_collector.alignment.pairs import Pairs
+from beamtrack_collector.records import Flags, Floats, Integers, Poses, Singles, runs
 
 Points = NDArray[np.complex64]
 
@@ -50,13 +51,10 @@ class Peak:
     """The given offset's share of this peak's score, and this peak's lead over it."""
 
 
-def search(pairs: Floats, poses: Poses, given: float) -> Peak | None:
-    """The best offset, as pose time minus sweep time. None if too little moves or is revisited.
-
-    `pairs` holds the earlier and the later time of each pair of similar sweeps.
-    """
+def search(pairs: Pairs, poses: Poses, given: float) -> Peak | None:
+    """The best offset, as pose time minus sweep time. None if too little moves or is revisited."""
     poses = poses[max(runs(poses.time, MAX_PAUSE_SECONDS), key=lambda run: run.stop - run.start)]
-    pairs = pairs[pairs[:, 1] - pairs[:, 0] < np.ptp(poses.time) - MAX_STEP]
+    pairs = pairs[np.ptp(pairs.times, axis=1) < np.ptp(poses.time) - MAX_STEP]
     radius = float(np.sqrt(poses.xy.var(axis=0).sum()))
     if len(pairs) < MIN_PAIRS or radius < MIN_RADIUS:
         return None
@@ -66,9 +64,12 @@ def search(pairs: Floats, poses: Poses, given: float) -> Peak | None:
     offsets, scores, baseline = _scores(route, pairs)
     peaks = _peaks(scores)
     candidates = [*(offsets[top] for top, _ in peaks), given]
+    earlier, later = pairs.times.T
     gains = np.array(
         [
-            _similarity(_points(route, pairs[:, 0] + offset), _points(route, pairs[:, 1] + offset))
+            _similarity(
+                _points(route, earlier + offset), _points(route, later + offset), pairs.with_heading
+            )
             for offset in candidates
         ]
     )
@@ -79,7 +80,7 @@ def search(pairs: Floats, poses: Poses, given: float) -> Peak | None:
     sums = np.nansum(gains, axis=1)
     if (best := sums[0]) <= 0:
         return None
-    leads = np.array([_lead(pairs[:, 0], gains[0], other) for other in gains[1:]])
+    leads = np.array([_lead(earlier, gains[0], other) for other in gains[1:]])
     shares = sums[1:] / best
     _, width = peaks[0]
     return Peak(
@@ -113,19 +114,19 @@ def _points(route: Poses, times: Floats) -> Points:
     return np.array([poses.xy[:, 0] + 1j * poses.xy[:, 1], heading], dtype=np.complex64)
 
 
-def _similarity(first: Points, second: Points) -> Singles:
+def _similarity(first: Points, second: Points, with_heading: Flags) -> Singles:
     place, heading = np.square(np.abs(first - second))
-    similarity: Singles = 1 / (1 + place + heading)
+    similarity: Singles = 1 / (1 + place + heading * with_heading)
     return similarity
 
 
-def _scores(route: Poses, pairs: Floats) -> tuple[Floats, Singles, Floats]:
+def _scores(route: Poses, pairs: Pairs) -> tuple[Floats, Singles, Floats]:
     """Offsets, their scores, and each pair's baseline (NaN for a pair that is left out).
 
     The baseline is the mean similarity of any two poses that are as far apart in time as the pair.
     """
-    duration = np.ptp(route.time)
-    paired_seconds = sum(np.ptp(pairs[run]) for run in runs(pairs[:, 0], duration))
+    duration, (earlier, later) = np.ptp(route.time), pairs.times.T
+    paired_seconds = sum(np.ptp(pairs.times[run]) for run in runs(earlier, duration))
     count = min(len(pairs), int(PAIRS_ON_ROUTE * max(paired_seconds / duration, 1)))
     step = float(np.clip(duration * count / MAX_COMPARISONS, MIN_STEP, MAX_STEP))
     points = _points(route, np.arange(route.time[0], route.time[-1], step))
@@ -133,22 +134,23 @@ def _scores(route: Poses, pairs: Floats) -> tuple[Floats, Singles, Floats]:
 
     # A pair adds to the scores of `length` neighbouring offsets, from its index in `begins` on.
     # Offsets that no pair reaches, as in a long silence, get no place in the arrays.
-    steps = np.rint((pairs[-1, 0] - pairs[:, 0]) / step)
+    steps = np.rint((earlier[-1] - earlier) / step)
     begins = np.append(np.cumsum(np.minimum(-np.diff(steps), length)[::-1])[::-1], 0).astype(int)
     scores = np.zeros(begins[0] + length, np.float32)
     offsets = np.zeros(len(scores))
     for run in runs(-steps, length - 1):
         low, high = begins[run.stop - 1], begins[run.start] + length
-        offsets[low:high] = route.time[0] - pairs[run.stop - 1, 0] + step * np.arange(high - low)
+        offsets[low:high] = route.time[0] - earlier[run.stop - 1] + step * np.arange(high - low)
 
-    # Pairs with the same lag between their sweeps share one curve of similarity along the route.
-    lags = np.rint((pairs[:, 1] - pairs[:, 0]) / step).astype(np.int64)
+    # Pairs of one sender with the same lag share one curve of similarity along the route.
+    lags = np.rint((later - earlier) / step).astype(np.int64)
+    curves = 2.0 * lags + pairs.with_heading
     baseline = np.full(len(pairs), np.nan)
     chosen = np.random.default_rng(0).permutation(len(pairs))[:count]
-    chosen = chosen[np.argsort(lags[chosen])]
-    for run in runs(lags[chosen].astype(np.float64), 0.5):
-        lag = lags[chosen[run.start]]
-        similarity = _similarity(points[:, lag:], points[:, :-lag])
+    chosen = chosen[np.argsort(curves[chosen])]
+    for run in runs(curves[chosen], 0.5):
+        lag, with_heading = lags[chosen[run.start]], pairs.with_heading[chosen[run.start]]
+        similarity = _similarity(points[:, lag:], points[:, :-lag], with_heading)
         if (known := ~np.isnan(similarity)).any():
             baseline[chosen[run]] = mean = similarity.mean(where=known)
             gain = np.where(known, similarity - mean, 0)

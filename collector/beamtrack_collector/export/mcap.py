@@ -30,6 +30,7 @@ float64 arrival
 string router
 string station
 int8 direction
+string sender
 int64[] sectors
 float32[] snr
 """
@@ -91,7 +92,7 @@ class _Topics:
                     yield from self._poses(station, kind, poses)
 
     def _sweeps(self, station: str, link: Sweeps) -> Iterator[Message]:
-        names = (link.router[0], station, int(link.direction[0]))
+        names = (link.router[0], station, int(link.direction[0]), link.sender[0])
         snr = link.snr.astype("<f4")
         message = self._messages.make(SWEEP, self._stamp, 0.0, 0.0, *names, link.sectors, snr[0])
         timing = np.column_stack([link.time_error, link.arrival]).astype("<f8")

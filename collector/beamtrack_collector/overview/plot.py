@@ -58,7 +58,9 @@ def plot(
     for link, poses in link_chunks(recording, station, progress):
         places = poses.at(link.time[link.well_dated]).xy
         coverage += np.histogram2d(places[:, 0], places[:, 1], edges)[0]
-        title = f"{link.station[0]} at {link.router[0]} {DIRECTIONS.get(link.direction[0], '')}"
+        ends = link.station[0], link.router[0]
+        sender, receiver = ends if link.sender[0] == "station" else ends[::-1]
+        title = f"{sender} at {receiver} {DIRECTIONS.get(link.direction[0], '')}"
         if title not in binned and len(binned) == MAX_LINKS:
             left_out.add(title)
             continue

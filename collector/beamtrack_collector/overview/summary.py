@@ -69,9 +69,9 @@ def summarise(
 ) -> dict[str, Any]:
     """Plain values that JSON can hold."""
     stations = [recording.station(station)] if station else recording.stations
-    links: dict[tuple[str, str, int], _LinkTotals] = defaultdict(_LinkTotals)
+    links: dict[tuple[str, str, int, str], _LinkTotals] = defaultdict(_LinkTotals)
     for link, poses in link_chunks(recording, station, progress):
-        links[link.station[0], link.router[0], int(link.direction[0])].add(link, poses)
+        links[link.station[0], *next(link.channels())].add(link, poses)
     metadata, events = recording.metadata, recording.events()
     start, end = recording.span or (None, None)
     return {
@@ -88,7 +88,8 @@ def summarise(
         "stations": stations,
         "sectors": recording.sectors,
         "links": [
-            dict(zip(("station", "router", "direction"), key, strict=True)) | totals.figures()
+            dict(zip(("station", "router", "direction", "sender"), key, strict=True))
+            | totals.figures()
             for key, totals in sorted(links.items())
         ],
         "poses": _routes(stations, recording.poses),

@@ -43,12 +43,14 @@ def _facts(summary: dict[str, Any]) -> Rows:
 
 
 def _links(summary: dict[str, Any]) -> Rows:
-    header = "station|router|direction|sweeps|with a pose|per second|breaks|sectors heard|mean dB"
-    return [header.split("|")] + [
+    names = ["station", "router", "direction", "sender"]
+    figures = ["sweeps", "with a pose", "per second", "breaks", "sectors heard", "mean dB"]
+    return [names + figures] + [
         [
             link["station"],
             link["router"],
             DIRECTIONS.get(link["direction"], "unknown"),
+            link["sender"],
             f"{link['sweeps']:,}",
             f"{link['labelled'] / link['sweeps']:.1%}",
             *(

@@ -10,19 +10,20 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 
 APPLICATION_ID = 0x4245414D  # "BEAM"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOCK_WAIT_SECONDS = 30
 DAMAGED = "the recording is cut off or damaged; copy it again"
 
+LINK_COLUMNS = """
+    id INTEGER PRIMARY KEY, router TEXT NOT NULL, station TEXT NOT NULL,
+    direction INTEGER NOT NULL, sender TEXT NOT NULL, UNIQUE (router, station, direction, sender)"""
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 BEGIN;
 CREATE TABLE metadata (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE sectors (place INTEGER PRIMARY KEY, sector INTEGER NOT NULL UNIQUE);
-CREATE TABLE links (
-    id INTEGER PRIMARY KEY, router TEXT NOT NULL, station TEXT NOT NULL,
-    direction INTEGER NOT NULL, UNIQUE (router, station, direction));
+CREATE TABLE links ({LINK_COLUMNS});
 CREATE TABLE sweeps (
     id INTEGER PRIMARY KEY, time REAL NOT NULL, time_error REAL NOT NULL, arrival REAL NOT NULL,
     link INTEGER NOT NULL REFERENCES links, snr BLOB NOT NULL);
@@ -35,6 +36,14 @@ CREATE TABLE events (
     time REAL NOT NULL, kind TEXT NOT NULL, router TEXT NOT NULL, detail TEXT NOT NULL);
 COMMIT;
 """
+MIGRATION_FROM_1 = (
+    f"CREATE TABLE new_links ({LINK_COLUMNS})",
+    "INSERT INTO new_links SELECT *, 'station' FROM links",
+    "DROP TABLE links",
+    "ALTER TABLE new_links RENAME TO links",
+    "PRAGMA user_version = 2",
+)
+"""Format 1 has no senders: the station sent every sweep."""
 
 
 class Database:
@@ -101,7 +110,7 @@ class Database:
         """Refuse a file that is no recording, or one that this release cannot read."""
         if self._query("PRAGMA application_id")[0][0] != APPLICATION_ID:
             raise BeamtrackError(f"{self.path}: is not a beamtrack recording")
-        if (version := self._query("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
+        if (version := self._version()) > FORMAT_VERSION:
             raise BeamtrackError(
                 f"{self.path}: has format version {version}, and this beamtrack reads up to "
                 f"{FORMAT_VERSION}; upgrade beamtrack"
@@ -109,6 +118,9 @@ class Database:
         # SQLite reads a page that is cut short as if it ended in zeros.
         if self.path.stat().st_size % self._query("PRAGMA page_size")[0][0]:
             raise BeamtrackError(f"{self.path}: {DAMAGED}")
+
+    def _version(self) -> int:
+        return int(self._query("PRAGMA user_version")[0][0])
 
     def _stored_sectors(self) -> list[int]:
         return [row[0] for row in self._query("SELECT sector FROM sectors ORDER BY place")]

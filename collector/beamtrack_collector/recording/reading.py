@@ -92,9 +92,12 @@ class Recording(Database):
     def _decode(self, rows: list[Any]) -> Sweeps:
         times, link, _, errors, arrivals, blobs = zip(*rows, strict=True)
         sectors = self._stored_sectors()
-        links = np.array(self._query("SELECT * FROM links ORDER BY id"), dtype=object)
+        sender_column = "'station'" if self._version() == 1 else "sender"
+        links = self._query(
+            f"SELECT router, station, direction, {sender_column} FROM links ORDER BY id"
+        )
         with self._decoding():
-            _, router, station, direction = links[np.array(link) - 1].T
+            router, station, direction, sender = np.array(links, object)[np.array(link) - 1].T
             snr = np.full((len(rows), len(sectors)), np.nan, dtype=np.float32)
             # A sweep stored before a sector was first heard has a shorter blob.
             widths = np.fromiter(map(len, blobs), np.int64, len(rows)) // snr.itemsize
@@ -106,6 +109,7 @@ class Recording(Database):
                 router=router,
                 station=station,
                 direction=direction,
+                sender=sender,
                 time_error=errors,
                 arrival=arrivals,
             )

@@ -12,7 +12,7 @@ import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import whole_file
-from beamtrack_collector.recording.database import SCHEMA
+from beamtrack_collector.recording.database import MIGRATION_FROM_1, SCHEMA
 from beamtrack_collector.recording.reading import Recording
 from beamtrack_collector.records import MAX_SECTORS, Event, PoseKind, Poses, Sweeps
 
@@ -83,11 +83,16 @@ class RecordingWriter(Recording):
     def add_sweeps(self, sweeps: Sweeps) -> None:
         if not len(sweeps):
             return
-        links = list(zip(sweeps.router, sweeps.station, sweeps.direction.tolist(), strict=True))
+        columns = sweeps.router, sweeps.station, sweeps.direction.tolist(), sweeps.sender
+        links = list(zip(*columns, strict=True))
         with self.transaction():
+            # Only now, so that labelling a file that an older collector writes does not stop it.
+            if self._version() == 1:
+                for statement in MIGRATION_FROM_1:
+                    self._db.execute(statement)
             snr = sweeps.snr_of(np.array(self._store_sectors(sweeps), dtype=np.int64))
             self._db.executemany(
-                "INSERT OR IGNORE INTO links VALUES (NULL, ?, ?, ?)", dict.fromkeys(links)
+                "INSERT OR IGNORE INTO links VALUES (NULL, ?, ?, ?, ?)", dict.fromkeys(links)
             )
             ids = {row[1:]: row[0] for row in self._query("SELECT * FROM links")}
             self._db.executemany(

@@ -10,9 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from beamtrack_api.answers import Origin
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.records import MAX_METRES, MAX_SECTORS, PoseKind, Poses, Sweeps
+from beamtrack_collector.records import MAX_METRES, MAX_SECTORS, SENDERS, PoseKind, Poses, Sweeps
 
-VERSION = 1
+VERSION = 2
+"""Of the messages. Each end refuses any other."""
 MAX_MESSAGE_BYTES = 4 << 20
 MAX_NAME_LENGTH = 256
 MAX_ROUTERS = 1024
@@ -51,15 +52,16 @@ class RouterHealth:
 
 @lru_cache(maxsize=16)
 def row_type(sectors: int) -> np.dtype[np.void]:
-    """One sweep in a window's `rows`. `router` indexes the window's `routers`."""
+    """One sweep in a window's `rows`. `router` indexes its `routers`, and `sender` SENDERS."""
     times = [(name, "<f8") for name in ("time", "time_error", "arrival")]
-    return np.dtype([*times, ("router", "<u2"), ("direction", "<i2"), ("snr", "<f4", (sectors,))])
+    channel = [("router", "<u2"), ("direction", "i1"), ("sender", "u1")]
+    return np.dtype([*times, *channel, ("snr", "<f4", (sectors,))])
 
 
 class Envelope(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    version: Literal[1]
+    version: Literal[2]
     run: Name
     """New whenever a publisher starts, or a replay goes round again."""
     number: int = Field(ge=1)
@@ -101,6 +103,7 @@ class WindowMessage(Timed):
             rows = np.frombuffer(self.rows, row_type(len(sectors)))
             rows = rows[-self.fresh :] if only_fresh else rows
             routers = np.array(self.routers, dtype=object)[rows["router"]]
+            senders = np.array(SENDERS, dtype=object)[rows["sender"]]
         except (ValueError, IndexError) as error:
             raise MalformedMessageError(f"a window's rows are damaged: {error}") from error
         time, arrival, snr = rows["time"].copy(), rows["arrival"].copy(), rows["snr"].copy()
@@ -112,7 +115,9 @@ class WindowMessage(Timed):
             raise MalformedMessageError("a window has unsorted sectors or an impossible SNR")
         stations = np.full(len(rows), self.station, dtype=object)
         error_bound, direction = rows["time_error"].copy(), rows["direction"].astype(np.int64)
-        return Sweeps(time, error_bound, arrival, routers, stations, direction, sectors, snr)
+        return Sweeps(
+            time, error_bound, arrival, routers, stations, direction, senders, sectors, snr
+        )
 
 
 class PosesMessage(Timed):
@@ -151,6 +156,11 @@ def decode(frame: bytes) -> Message:
         return _MESSAGE.validate_python(fields)
     except ValidationError as error:
         first = error.errors()[0]
+        if first["loc"][-1:] == ("version",) and isinstance(first["input"], int):
+            raise MalformedMessageError(
+                f"its stream has version {first['input']}, and this beamtrack reads {VERSION}; "
+                "run the same release at both ends"
+            ) from error
         field = ".".join(map(str, first["loc"]))
         raise MalformedMessageError(f"field {field!r} is wrong ({first['type']})") from error
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:

@@ -16,7 +16,7 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from beamtrack_api.answers import Origin
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.records import BREAK_SECONDS, Integers, PoseKind, Poses, Sweeps
+from beamtrack_collector.records import BREAK_SECONDS, SENDERS, Integers, PoseKind, Poses, Sweeps
 from beamtrack_collector.stream.addresses import endpoint
 from beamtrack_collector.stream.keys import public_key, use_key_pair
 from beamtrack_collector.stream.messages import (
@@ -56,6 +56,7 @@ class _Window:
         rows["time"], rows["arrival"] = sweeps.time, sweeps.arrival
         rows["time_error"], rows["direction"] = sweeps.time_error, sweeps.direction
         rows["router"] = [self.routers.setdefault(r, len(self.routers)) for r in sweeps.router]
+        rows["sender"] = [SENDERS.index(sender) for sender in sweeps.sender]
         rows["snr"] = sweeps.snr_of(self.sectors)
         times = sweeps.time.tolist()
         self.rows += rows.tobytes()
@@ -70,7 +71,7 @@ class _Window:
     def _add_sectors(self, sectors: Integers) -> None:
         old = np.frombuffer(bytes(self.rows), row_type(len(self.sectors)))
         new = np.empty(len(old), row_type(len(sectors)))
-        for name in ("time", "time_error", "arrival", "router", "direction"):
+        for name in ("time", "time_error", "arrival", "router", "direction", "sender"):
             new[name] = old[name]
         new["snr"] = np.nan
         new["snr"][:, np.searchsorted(sectors, self.sectors)] = old["snr"]

@@ -10,6 +10,7 @@ from beamtrack_collector.records import (
     INITIATOR,
     MAX_SECTORS,
     RESPONDER,
+    SENDERS,
     UNKNOWN_DIRECTION,
     Floats,
     Names,
@@ -35,7 +36,7 @@ def read_sweeps(path: Path, router: str, station: str) -> Iterator[tuple[Sweeps,
                 f"a table of sweeps has 1 to {MAX_SECTORS}, named s0, s1, ..."
             )
         numbers = ("time", "time_error", "arrival", "direction", *sectors)
-        for block in table.blocks(numbers, ("router", "station")):
+        for block in table.blocks(numbers, ("router", "station", "sender")):
             time = units.row_times(block)
             sweeps = Sweeps.build(
                 time,
@@ -43,6 +44,7 @@ def read_sweeps(path: Path, router: str, station: str) -> Iterator[tuple[Sweeps,
                 _snr(block, list(sectors)),
                 router=_names(block, "router", router),
                 station=_names(block, "station", station),
+                sender=_senders(block),
                 **_optional_columns(block, time),
             )
             if "time_error" not in table.header.names and not table.header.units["time"]:
@@ -58,6 +60,7 @@ def sweep_columns(sweeps: Sweeps) -> Columns:
         "router": sweeps.router,
         "station": sweeps.station,
         "direction": sweeps.direction,
+        "sender": sweeps.sender,
         "time_error": sweeps.time_error,
         "arrival": sweeps.arrival,
     } | {f"s{sector}": column for sector, column in zip(sweeps.sectors, snr, strict=True)}
@@ -76,6 +79,13 @@ def _names(block: Block, name: str, default: str) -> Names | str:
     distinct, places = block.labels(name)
     block.refuse((distinct == "")[places], name, "but every row needs one")
     return distinct[places]
+
+
+def _senders(block: Block) -> Names:
+    written, places = block.labels("sender")
+    senders = np.array([name.lower() or "station" for name in written], object)
+    block.refuse(~np.isin(senders, SENDERS)[places], "sender", "not station, router or empty")
+    return senders[places]
 
 
 def _optional_columns(block: Block, time: Floats) -> dict[str, Floats]:
@@ -102,7 +112,7 @@ def _require_fine_times(path: Path, sweeps: Sweeps) -> None:
     time = sweeps.time
     if len(time) < MIN_ROWS_TO_JUDGE or (time % 1).any():
         return
-    distinct = set(zip(time, sweeps.router, sweeps.station, sweeps.direction, strict=True))
+    distinct = set(zip(time, sweeps.station, sweeps.channels(), strict=True))
     if len(distinct) < len(time) / 2:
         raise BeamtrackError(
             f"{path}: most sweeps repeat the time of another, so the times have been rounded; "

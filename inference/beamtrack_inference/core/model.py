@@ -120,8 +120,8 @@ def describe_model(path: Path) -> dict[str, Any]:
     """What `info` shows."""
     model = _read(path)
     card = model.card.model_dump(mode="json", exclude={"inputs", "settings", "misfit_limit"})
-    routers = sorted({router for router, _ in model.inputs.channels})
-    return {"id": model.id, "routers": routers, "sectors": list(model.inputs.sectors)} | card
+    inputs = model.inputs
+    return {"id": model.id, "routers": inputs.routers, "sectors": list(inputs.sectors)} | card
 
 
 def _read(path: Path) -> Model:

@@ -47,4 +47,7 @@ def check_inputs(inputs: Inputs, sweeps: Sweeps, source: str) -> list[str]:
 
 def _list_channels(inputs: Inputs) -> str:
     sides = {0: " as initiator", 1: " as responder"}
-    return ", ".join(router + sides.get(direction, "") for router, direction in inputs.channels)
+    return ", ".join(
+        router + (" sending" if sender == "router" else "") + sides.get(direction, "")
+        for router, direction, sender in inputs.channels
+    )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from beamtrack_api.answers import Estimate, Origin, Position, Status
-from beamtrack_collector.records import MAX_METRES, MAX_SECTORS, Poses
+from beamtrack_collector.records import MAX_METRES, MAX_SECTORS, Poses, Sender
 from beamtrack_collector.stream.messages import MAX_SNR, Name, Time
 
 MAX_SWEEPS = 5_000
@@ -43,6 +43,7 @@ class Sweep(_Request):
     time: Time
     router: Name | None = Field(None, description="May be left out if the model knows only one.")
     direction: Annotated[int, Field(ge=0, le=1)] | None = None
+    sender: Sender = Field("station", description="Which end of the link swept its sectors.")
     snr: dict[Sector, Snr | None] = Field(max_length=MAX_SECTORS, examples=[{"1": 12.5, "2": 7}])
 
 

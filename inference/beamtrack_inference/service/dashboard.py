@@ -63,7 +63,7 @@ def dashboard_routes(feed: Feed, floor: Floor | None) -> APIRouter:
                 "origin": feed.origin,
                 "model": _describe(model),
                 "sectors": model.inputs.sectors,
-                "channels": model.inputs.channels,
+                "channels": list(map(tuple, model.inputs.channels)),
                 "floor": floor and {"origin": floor.origin, "size": floor.size},
                 "streams": feed.subscriber.states,
                 "notices": feed.notices(),

@@ -180,11 +180,11 @@ class Feed:
             history.cursors.clear()
         history.cursors[window.run] = window.number
         if not self.locator.merge(history, sweeps):
-            routers = sorted({router for router, _ in self.locator.model.inputs.channels})
+            routers = ", ".join(self.locator.model.inputs.routers)
             self.notice(
                 "unusable",
                 f"Ignoring sweeps of {window.station!r} at {sweeps.router[-1]!r}: the model knows "
-                f"other routers, directions or sectors (routers: {', '.join(routers)})",
+                f"other routers, directions, senders or sectors (routers: {routers})",
             )
 
     def _take_poses(self, message: PosesMessage) -> None:

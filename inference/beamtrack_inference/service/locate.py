@@ -21,10 +21,10 @@ from beamtrack_inference.service.bodies import (
 def locate(model: Model, request: LocateRequest) -> Located:
     sweeps = model.inputs.observe(_as_sweeps(model, request.sweeps))
     if not len(sweeps):
-        routers = ", ".join(dict.fromkeys(router for router, _ in model.inputs.channels))
+        routers, sectors = ", ".join(model.inputs.routers), model.inputs.sectors
         raise BeamtrackError(
-            f"sweeps: none has a router, direction and sector that the model knows; its routers "
-            f"are {routers} and its sectors {model.inputs.sectors[0]} to {model.inputs.sectors[-1]}"
+            f"sweeps: none has a router, direction, sender and sector that the model knows; "
+            f"its routers are {routers} and its sectors {sectors[0]} to {sectors[-1]}"
         )
     last = float(sweeps.time[-1])
     if last - sweeps.time[0] > MAX_SPAN_SECONDS:
@@ -40,13 +40,13 @@ def locate(model: Model, request: LocateRequest) -> Located:
 
 
 def _as_sweeps(model: Model, sweeps: list[Sweep]) -> Sweeps:
-    routers = {router for router, _ in model.inputs.channels}
-    only = min(routers) if len(routers) == 1 else ""
+    routers = model.inputs.routers
+    only = routers[0] if len(routers) == 1 else ""
     columns = {sector: column for column, sector in enumerate(model.inputs.sectors)}
     snr = np.full((len(sweeps), len(columns)), np.nan)
     for row, sweep in enumerate(sweeps):
         if sweep.router is None and not only:
-            raise BeamtrackError(f"sweeps.{row}.router: name one of {', '.join(sorted(routers))}")
+            raise BeamtrackError(f"sweeps.{row}.router: name one of {', '.join(routers)}")
         for sector, value in sweep.snr.items():
             if (column := columns.get(int(sector.removeprefix("s")))) is not None:
                 snr[row, column] = value
@@ -57,4 +57,5 @@ def _as_sweeps(model: Model, sweeps: list[Sweep]) -> Sweeps:
         router=[only if sweep.router is None else sweep.router for sweep in sweeps],
         station="",
         direction=[UNKNOWN_DIRECTION if s.direction is None else s.direction for s in sweeps],
+        sender=[sweep.sender for sweep in sweeps],
     )

@@ -101,6 +101,15 @@ def test_sweeps_that_say_nothing_contradict_nothing(noise):
     assert (found.offset, found.contradicts_given) == (None, False)
 
 
+def test_a_routers_sweeps_are_matched_whatever_the_heading():
+    sweeps, poses = laps(lambda t: np.sin(np.outer(t, [0.113, 0.071]) + np.sin(t / 31)[:, None]))
+    sweeps = replace(sweeps, sender=np.full(len(sweeps), "router", object))
+    spinning = replace(poses, yaw=np.random.default_rng(0).normal(0, 0.3, len(poses)).cumsum())
+    found = estimate(sweeps, spinning.shifted(7))
+    assert found == estimate(sweeps, poses.shifted(7))
+    assert found.offset == pytest.approx(7, abs=0.1)
+
+
 def test_a_robot_at_rest_gives_no_offset():
     sweeps, poses = drive()
     assert "moves too little" in str(estimate(sweeps, replace(poses, xy=0 * poses.xy)))

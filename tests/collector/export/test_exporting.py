@@ -36,6 +36,7 @@ def run(tmp_path, monkeypatch):
                 router=["ap1", "ap,2"] * 20,
                 station=station,
                 direction=[-1, 0, 1, 1] * 10,
+                sender=["station"] * 25 + ["router"] * 15,
                 time_error=[0.01] * 39 + [9],
                 arrival=time + 0.03,
             )
@@ -68,6 +69,7 @@ def test_parquet_gives_each_well_dated_sweep_its_pose(beamtrack, run, tmp_path):
     unknown = (sweeps.time_error > 0.2) | (sweeps.time - START).between(4.9, 7.1)
     known = sweeps[~unknown]
     assert (len(sweeps), len(poses), set(poses.frame)) == (80, 360, {"map"})
+    assert (sweeps.sender == "router").sum() == 30
     assert sweeps.x.isna().equals(unknown)
     assert known.x.to_numpy() == pytest.approx((known.time - START).to_numpy() / 10, abs=1e-6)
     assert known.y.tolist() == [STATIONS.index(name) for name in known.station]
@@ -106,6 +108,7 @@ def test_rosbags_reads_the_mcap_back_in_time_order(run, tmp_path):
     np.testing.assert_array_equal([each.snr for each in sweeps], expected.snr)
     assert [each.arrival for each in sweeps] == expected.arrival.tolist()
     assert [each.router for each in sweeps] == expected.router.tolist()
+    assert [each.sender for each in sweeps] == expected.sender.tolist()
     stamps = [each.stamp.sec + each.stamp.nanosec / 1e9 for each in sweeps]
     assert stamps == pytest.approx(expected.time, abs=1e-6, rel=0)
     assert (wheels[-1].header.frame_id, wheels[-1].pose.pose.position.x) == ("r1/odom", 2.0)

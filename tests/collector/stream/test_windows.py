@@ -3,6 +3,7 @@ import sys
 import threading
 from dataclasses import replace
 
+import msgpack
 import numpy as np
 import pytest
 import zmq
@@ -11,7 +12,7 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Sweeps
 from beamtrack_collector.stream import Publisher, RouterHealth
 from beamtrack_collector.stream.addresses import endpoint
-from beamtrack_collector.stream.messages import MAX_MESSAGE_BYTES
+from beamtrack_collector.stream.messages import MAX_MESSAGE_BYTES, decode
 from beamtrack_collector.stream.subscriber import Subscriber
 from tests.services import ANY_PORT, PATIENCE, linked, receive, sweeps_until, wait_for
 
@@ -53,10 +54,11 @@ def test_each_station_has_its_own_window_and_badly_dated_sweeps_stay_out():
 
 def test_a_window_widens_when_a_new_sector_appears():
     with linked() as (publisher, subscriber):
-        publisher.publish(sweep(1, [2, 5]))
+        publisher.publish(sweep(1, [2, 5], sender="router"))
         publisher.publish(sweep(2, [1, 5]))
         window = receive(subscriber, 2)[1].sweeps()
     assert window.sectors.tolist() == [1, 2, 5]
+    assert window.sender.tolist() == ["router", "station"]
     np.testing.assert_array_equal(window.snr, [[np.nan, 0.5, 1.5], [0.5, np.nan, 1.5]])
 
 
@@ -68,6 +70,13 @@ def test_a_window_too_large_to_send_keeps_its_newest_sweeps():
         window = receive(subscriber, 1)[0].sweeps(only_fresh=True)
     assert 100 < len(window) < 400
     assert window.time[-1] == times[-1]
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_message_of_another_release_is_refused_with_the_remedy(version):
+    fields = {"kind": "health", "run": "a", "number": 1, "origin": "live", "routers": []}
+    with pytest.raises(BeamtrackError, match=f"version {version}.*same release"):
+        decode(msgpack.packb(fields | {"version": version}))
 
 
 def test_health_travels_beside_the_windows():

@@ -141,6 +141,7 @@ def test_sweeps_need_only_times_and_sectors(save):
         (CLEAN, "no sector columns"),
         ("time,s1,s01\n1,2,3\n", "2 columns for s1"),
         ("time,direction,s1\n1,2,3\n", "direction is 2"),
+        ("time,sender,s1\n1,ap1,3\n", "sender is 'ap1', not station, router"),
         ("time,time_error,s1\n1,-2,3\n", "negative"),
         ("time,s1\n1,1e39\n", "no level in dB"),
         ("time,station,s1\n1,\x1b[2J,3\n", "control characters"),

@@ -36,3 +36,13 @@ def test_directions_are_kept_apart_but_a_table_without_them_still_matches():
 def test_badly_dated_sweeps_are_never_observed():
     sweeps = sweeps_at([1, 2, 3], time_error=[0.2, 0.21, 0])
     assert Inputs.heard_in([sweeps]).observe(sweeps).time.tolist() == [1, 3]
+
+
+def test_the_two_ends_of_a_link_are_channels_of_one_router():
+    both = sweeps_at([1, 2], direction=[0, 1], sender=["router", "station"])
+    inputs = Inputs.heard_in([both])
+    assert [channel[1:] for channel in inputs.channels] == [(0, "router"), (1, "station")]
+    assert (inputs.routers, inputs.router_of) == ([both.router[0]], [0, 0])
+    undirected = sweeps_at([1, 2], sender=["station", "router"])
+    assert inputs.channels_of(undirected).tolist() == [1, 0]
+    assert Inputs.heard_in([both[1:]]).channels_of(undirected).tolist() == [0, -1]

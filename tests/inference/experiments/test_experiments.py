@@ -52,7 +52,9 @@ def test_a_run_is_reused_only_for_the_same_data_and_options(training_drive):
         replace(first, poses=replace(poses, time=poses.time + 1)),
         replace(first, odometry=replace(odometry, xy=odometry.xy + 1)),
     ]
-    renamed = replace(inputs, channels=tuple((f"{r}!", d) for r, d in inputs.channels))
+    renamed = replace(
+        inputs, channels=tuple(c._replace(router=f"{c.router}!") for c in inputs.channels)
+    )
     materials = [replace(data.material, segments=[segment, *rest]) for segment in segments]
     materials += [data.material, replace(data.material, inputs=renamed)]
     keys = [trial.key(replace(data, material=material)) for material in materials]

@@ -161,6 +161,8 @@ def test_odometry_is_taken_and_a_reset_forgets_it(served):
         ("/v1/locate", {"sweeps": [SWEEP | {"time": 1.8e12}]}, 422, "sweeps.0.time"),
         ("/v1/locate", {"sweeps": [SWEEP, SWEEP | {"time": 9000}]}, 422, "sweeps"),
         ("/v1/locate", {"sweeps": [SWEEP | {"router": "ap9"}]}, 422, "sweeps"),
+        ("/v1/locate", {"sweeps": [SWEEP | {"sender": "router"}]}, 422, "sweeps"),
+        ("/v1/locate", {"sweeps": [SWEEP | {"sender": "ap1"}]}, 422, "sweeps.0.sender"),
         ("/v1/locate", {"sweeps": [SWEEP | {"snr": {"1": "high"}}]}, 422, "sweeps.0.snr.1"),
         ("/v1/locate", {"sweeps": [SWEEP], "smoth": True}, 422, "smoth"),
         ("/v1/locate", b'{"sweeps": [', 422, "body"),

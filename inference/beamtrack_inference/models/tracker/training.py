@@ -191,7 +191,7 @@ class _Lessons:
         routers: dict[str, dict[str, float]] = {}
         positions = rays.sources[:, 0].astype(np.float64)
         channels = self.dataset.inputs.channels
-        for (name, _), found, position in zip(channels, self.surveys, positions, strict=True):
+        for (name, *_), found, position in zip(channels, self.surveys, positions, strict=True):
             error = found.uncertainty(position) if found else np.inf
             if error < routers.get(name, {}).get("uncertainty", np.inf):
                 x, y = (position + self.origin).round(3).tolist()

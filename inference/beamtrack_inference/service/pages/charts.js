@@ -23,18 +23,19 @@ function snrRange(sweeps) {
   return [low, Math.max(5 * Math.ceil(heard[Math.floor(0.99 * heard.length)] / 5), low + 5)];
 }
 
-/** One panel for each router, with time across and sectors up. Gives the range of the colours. */
+/** One panel for each channel, with time across and sectors up. Gives the range of the colours. */
 export function drawSnr(canvas, { channels, sectors, now }, sweeps) {
   const [pen, width, height] = surface(canvas);
   const range = snrRange(sweeps);
   const rows = Math.ceil(channels.length / PANELS_IN_A_ROW);
   const columns = Math.ceil(channels.length / rows);
   const [across, down] = [(width + 10) / columns, (height - 16) / rows];
-  channels.forEach(([router, direction], channel) => {
+  channels.forEach(([router, direction, sender], channel) => {
     const [x, y] = [(channel % columns) * across + 24, Math.floor(channel / columns) * down + 16];
     const [wide, high] = [Math.max(Math.floor(across - 38), 1), Math.max(down - 18, 1)];
-    const shared = channels.filter(([name]) => name === router).length > 1;
-    label(pen, shared ? `${router}, ${["initiator", "responder"][direction] ?? "either"}` : router, x, y - 9, INK.text);
+    const shared = channels.filter(([name, , end]) => name === router && end === sender).length > 1;
+    const title = sender === "router" ? `${router} sending` : router;
+    label(pen, shared ? `${title}, ${["initiator", "responder"][direction] ?? "either"}` : title, x, y - 9, INK.text);
     pen.fillStyle = INK.page;
     pen.fillRect(x, y, wide, high);
     pen.imageSmoothingEnabled = false;

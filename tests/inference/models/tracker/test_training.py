@@ -8,7 +8,7 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.room import Room
 from beamtrack_collector.records import Poses, pose_times
 from beamtrack_inference.core.dataset import Segment
-from beamtrack_inference.core.observations import Inputs, Observations
+from beamtrack_inference.core.observations import Channel, Inputs, Observations
 from beamtrack_inference.models.tracker.latency import find_latency
 from beamtrack_inference.models.tracker.runtime import load
 from tests.inference.models.tracker.drives import (
@@ -35,7 +35,7 @@ def by_distance(segment, seed, *, heading=True):
     sweeps = Observations(time, time, np.zeros(len(time), dtype=int), strength.astype(np.float32))
     yaw = segment.poses.yaw * (1 if heading else np.nan)
     poses = replace(segment.poses, xy=segment.poses.xy + FAR_ORIGIN, yaw=yaw)
-    return Inputs(tuple(range(5)), (("ble", -1),)), Segment(sweeps, poses, segment.odometry)
+    return Inputs(tuple(range(5)), (Channel("ble", -1),)), Segment(sweeps, poses, segment.odometry)
 
 
 def test_the_survey_places_each_router_and_knows_how_well():
@@ -96,7 +96,7 @@ def test_training_is_seeded_and_bears_a_router_that_was_hardly_heard():
     inputs, segment = drive(120, seed=1, routers=2, rate=1.5)
     rare = segment.sweeps.channel == 1
     segment = replace(segment, sweeps=segment.sweeps[~rare | (rare.cumsum() <= 2)])
-    inputs = replace(inputs, channels=(*inputs.channels, ("silent", 1)))
+    inputs = replace(inputs, channels=(*inputs.channels, Channel("silent", 1)))
     first, again, other = (trained(inputs, segment, seed=seed) for seed in (0, 0, 1))
     assert all(np.isfinite(array).all() for array in first.arrays.values())
     assert set(first.findings.get("routers", [])) <= {"ap1"}
