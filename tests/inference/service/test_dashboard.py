@@ -67,7 +67,7 @@ def hold(served, now):
 def test_a_replay_is_drawn_with_its_map_truth_and_snrs(
     page, knn_file, later_drive, map_file, monkeypatch
 ):
-    monkeypatch.setattr("beamtrack_inference.service.clock.PACED_SECONDS", inf)
+    monkeypatch.setattr("beamtrack_inference.service.clock.REPLAY_TICK_SECONDS", inf)
     with serving(knn_file, "replay", lossless=True, map_file=map_file) as served:
         page.goto(served.url)
         expect(page.locator("#empty")).to_contain_text("No station heard yet")
