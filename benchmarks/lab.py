@@ -100,6 +100,7 @@ def main() -> None:
         folder = Path(name)
         drives: dict[str, Callable[[], object]] = {
             "Simulate an hour, 1 station": lambda: simulate(3600),
+            "The same in the furnished room": lambda: simulate(3600, furnished=True),
             "Write a recording of an hour, 8 stations": lambda: write_recording(
                 folder / "run.beam", 3600, stations=8
             ),

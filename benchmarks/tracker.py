@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from beamtrack_collector.lab.robot import Route
+from beamtrack_collector.lab.routes import Route
 from beamtrack_collector.lab.simulation import simulate
 from beamtrack_collector.records import Poses
 from beamtrack_inference.core.dataset import Segment, segments, split

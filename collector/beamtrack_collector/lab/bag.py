@@ -10,7 +10,8 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.bags.writing import BAG_VERSION, LAST_STAMP, MessageWriter
 from beamtrack_collector.files import require_writable, whole_file
-from beamtrack_collector.lab.simulation import MAX_SECONDS, Drive, require_within
+from beamtrack_collector.lab.faults import MAX_SECONDS
+from beamtrack_collector.lab.simulation import Drive, require_within
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.records import Floats, Poses, wrap_angle
 
@@ -26,6 +27,7 @@ BASE_HEIGHT, SCANNER_HEIGHT = 0.01, 0.17
 
 def check_bag(path: Path, start: float, clock_offset: float, *, overwrite: bool) -> None:
     """Refuse, before the drive, a bag that could not be written after it."""
+    require_within("the start of a drive with a bag", start, 0, LAST_STAMP - MAX_SECONDS)
     latest = LAST_STAMP - MAX_SECONDS - start
     require_within("clock offset", clock_offset, -int(start), int(latest))
     if path.suffix != ".mcap":
@@ -71,7 +73,8 @@ class _RobotNodes:
     """What one robot publishes. Its messages are built once and changed in place."""
 
     def __init__(self, messages: MessageWriter, drive: Drive, station: str, scans: bool) -> None:
-        self._messages, self._room, self._robot = messages, drive.room, drive.robots[station]
+        self._messages, self._robot = messages, drive.robots[station]
+        self._floor = drive.room.floor
         self._prefix = f"{station}/" if len(drive.robots) > 1 else ""
         self._scans = scans
         make = messages.make
@@ -114,12 +117,13 @@ class _RobotNodes:
         poses, odometry = self._robot.poses(times), self._robot.odometry(times)
         interval = 0.01
         ahead = self._robot.odometry(times + interval)
-        speed = np.hypot(*(ahead.xy - odometry.xy).T) / interval
+        step = (ahead.xy - odometry.xy) @ [1, 1j] * np.exp(-1j * odometry.yaw)
+        speed = np.copysign(np.abs(step), step.real) / interval
         yaw_rate = wrap_angle(ahead.yaw - odometry.yaw) / interval
         self._motion = np.column_stack([odometry.xy, odometry.yaw, speed, yaw_rate]).tolist()
         self._corrections = _odom_in_map(poses, odometry).tolist()
         if self._scans:
-            self._ranges = self._room.ranges(poses[::STEPS_PER_SCAN], SCAN_ANGLES)
+            self._ranges = self._floor.ranges(poses[::STEPS_PER_SCAN], SCAN_ANGLES)
 
     def publish(self, step: int, nanoseconds: int, with_static: bool) -> None:
         self._stamp.sec, self._stamp.nanosec = divmod(nanoseconds, 10**9)

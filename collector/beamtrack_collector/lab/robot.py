@@ -1,24 +1,15 @@
 """A TurtleBot that turns on the spot and drives straight, and its wheel odometry."""
 
 import threading
-from typing import Literal
 
 import numpy as np
 
-from beamtrack_collector.lab.room import SIZE
+from beamtrack_collector.lab.floor import Floor
+from beamtrack_collector.lab.routes import Gait, Route, draw_goals, first_heading, habits
 from beamtrack_collector.records import Floats, Poses, wrap_angle
 
-Route = Literal["loop", "roam"]
-
-CORNERS = SIZE * np.array([[0.22, 0.25], [0.78, 0.25], [0.78, 0.75], [0.22, 0.75]])
-WALL_CLEARANCE = 0.8
 RAMP_SECONDS = 1.0
-GOALS_AT_ONCE = 256
-CORNER_SIGMA = 0.03
-"""Metres by which a lap misses each corner."""
-SPEED_RANGE = (0.28, 0.4)
-TURN_RATE_RANGE = (0.7, 1.0)
-MIN_REST_SECONDS, MEAN_EXTRA_REST_SECONDS = 0.1, 0.4
+MIN_REST_SECONDS = 0.1
 
 # The errors of odometry, as standard deviations. Drift is a turn that it reports on a straight leg.
 SCALE_SIGMA = 0.01
@@ -39,15 +30,18 @@ COLUMNS = 7
 class Robot:
     """Poses at any time from `start` on. They do not depend on the order of the calls."""
 
-    def __init__(self, route: Route, start: float, rng: np.random.Generator) -> None:
-        self._route, self._start, self._rng = route, start, rng
-        self._corner = int(rng.integers(len(CORNERS)))
+    def __init__(
+        self, floor: Floor, route: Route, gait: Gait, start: float, rng: np.random.Generator
+    ) -> None:
+        self._floor, self._route, self._gait = floor, route, gait
+        self._start, self._rng = start, rng
+        self._corner = int(rng.integers(len(floor.loop)))
         self._wheel_scale, self._turn_scale = rng.normal(1, SCALE_SIGMA, 2)
         self._drift = rng.normal(0, DRIFT_SIGMA)
         self._lock = threading.Lock()
         self._stops = np.zeros((1, COLUMNS))
         self._stops[0, XY] = self._goals()[-1]
-        self._stops[0, YAW] = (self._corner - 1) * np.pi / 2
+        self._stops[0, YAW] = first_heading(route, self._corner)
 
     def poses(self, times: Floats) -> Poses:
         return self._between_stops(times, XY, YAW, "map")
@@ -68,33 +62,31 @@ class Robot:
         return Poses(times, pose[:, xy], wrap_angle(pose[:, yaw]), frame)
 
     def _goals(self) -> Floats:
-        if self._route == "roam":
-            return self._rng.uniform(WALL_CLEARANCE, SIZE - WALL_CLEARANCE, (GOALS_AT_ONCE, 2))
-        corners = CORNERS[(self._corner + 1 + np.arange(GOALS_AT_ONCE)) % len(CORNERS)]
-        return np.asarray(
-            corners + self._rng.normal(0, CORNER_SIGMA, corners.shape), dtype=np.float64
-        )
+        return draw_goals(self._route, self._floor, self._corner, self._rng)
 
     def _next_stops(self) -> Floats:
-        """For each new goal: the end of the turn toward it, of the drive, and of a short rest."""
-        rng, last, count = self._rng, self._stops[-1], GOALS_AT_ONCE
-        leg = np.diff(self._goals(), axis=0, prepend=last[None, XY])
-        distance = np.hypot(*leg.T)
-        turn = wrap_angle(np.diff(np.arctan2(leg[:, 1], leg[:, 0]), prepend=last[YAW]))
+        """For each new leg: the end of the turn toward it, of the drive, and of a rest."""
+        rng, last, gait = self._rng, self._stops[-1], self._gait
+        leg = np.diff(self._floor.way(last[XY], self._goals()), axis=0, prepend=last[None, XY])
+        distance, count = np.hypot(*leg.T), len(leg)
+        backward, spin, wait = habits(self._route, count, rng)
+        heading = np.arctan2(leg[:, 1], leg[:, 0]) + np.pi * backward
+        turn = wrap_angle(np.diff(heading, prepend=last[YAW])) + spin
         odom_turn = turn * (self._turn_scale + rng.normal(0, TURN_NOISE, count))
         odom_drift = self._drift * distance + rng.normal(0, DRIFT_NOISE, count) * np.sqrt(distance)
         odom_distance = distance * (self._wheel_scale + rng.normal(0, DISTANCE_NOISE, count))
+        odom_distance[backward] *= -1
         odom_heading = last[ODOM_YAW] + np.cumsum(odom_turn + odom_drift) - odom_drift / 2
 
         steps = np.zeros((count, 3, COLUMNS))
         turning, driving, resting = steps.transpose(1, 2, 0)
-        turning[TIME] = RAMP_SECONDS + np.abs(turn) / rng.uniform(*TURN_RATE_RANGE, count)
+        turning[TIME] = RAMP_SECONDS + np.abs(turn) / rng.uniform(*gait.turn_rate, count)
         turning[YAW], turning[ODOM_YAW] = turn, odom_turn
-        driving[TIME] = RAMP_SECONDS + distance / rng.uniform(*SPEED_RANGE, count)
+        driving[TIME] = RAMP_SECONDS + distance / rng.uniform(*gait.speed, count)
         driving[XY] = leg.T
         driving[ODOM_XY] = odom_distance * np.array([np.cos(odom_heading), np.sin(odom_heading)])
         driving[ODOM_YAW] = odom_drift
-        resting[TIME] = MIN_REST_SECONDS + rng.exponential(MEAN_EXTRA_REST_SECONDS, count)
+        resting[TIME] = MIN_REST_SECONDS + rng.exponential(gait.mean_rest, count) + wait
         return np.asarray(last + np.cumsum(steps.reshape(-1, COLUMNS), axis=0), dtype=np.float64)
 
 

@@ -37,3 +37,17 @@ def test_the_chain_gives_the_true_poses_on_the_robots_clock(tmp_path, stations, 
     truth = drive.robots[f"robot{stations}"].poses(stamps + 20.25)
     assert origin + turn * place == pytest.approx(truth.xy @ [1, 1j], abs=1e-5)
     assert turn * heading == pytest.approx(np.exp(1j * truth.yaw), abs=1e-5)
+
+
+def test_odom_reports_a_negative_speed_while_the_robot_reverses(tmp_path):
+    drive = Drive(route="awkward")
+    write_bag(tmp_path / "robot.mcap", drive, 60)
+    with AnyReader([tmp_path / "robot.mcap"]) as reader:
+        speeds = [
+            reader.deserialize(data, connection.msgtype).twist.twist.linear.x
+            for connection, _, data in reader.messages(reader.topics["/odom"].connections)
+        ]
+    poses = drive.robots["robot1"].poses(drive.start + np.arange(len(speeds) + 1) / 20)
+    true = 20 * (np.diff(poses.xy @ [1, 1j]) * np.exp(-1j * poses.yaw[1:])).real
+    assert true.min() < -0.05
+    assert speeds == pytest.approx(true, abs=0.03)
