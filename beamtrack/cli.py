@@ -1,5 +1,6 @@
 """The `beamtrack` command: gathers the subcommands and turns known errors into one line."""
 
+import signal
 import sys
 from collections import Counter
 from typing import Any
@@ -73,9 +74,23 @@ for group in (app, imports.app, firmware.app):
         registered.cls = EachOptionOnce
 
 
+class Terminated(SystemExit):
+    """Unwinds a command as Ctrl-C does, so that it leaves no scratch files."""
+
+
+def _terminate(number: int, _: object) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    raise Terminated(number)
+
+
 def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP
+            signal.signal(number, _terminate)
     try:
         app()
+    except Terminated as stop:
+        signal.raise_signal(stop.args[0])  # the exit status that systemd and shells expect
     except BeamtrackError as error:
         sys.exit(f"beamtrack: {error}")
     except OSError as error:

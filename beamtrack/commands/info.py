@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from beamtrack.commands.options import ReplaceAny
 from beamtrack_api.errors import BeamtrackError
 
 
@@ -16,6 +17,7 @@ def info(
         Option(metavar="FILE.png", help="Draw the route, the coverage and the SNRs over time."),
     ] = None,
     station: Annotated[str | None, Option(help="Only this station.")] = None,
+    overwrite: ReplaceAny = False,
 ) -> None:
     """Show what a recording or a model holds."""
     from beamtrack.terminal import print_table
@@ -24,10 +26,10 @@ def info(
 
     require_file(file, "a recording or a model")
     kind = stored_kind(file)
-    if kind is None:
+    if kind not in ("recording", "model"):
         raise BeamtrackError(f"{file}: is not a beamtrack recording or model")
     if kind == "recording":
-        summary = _recording_summary(file, plot, station)
+        summary = _recording_summary(file, plot, station, overwrite=overwrite)
         shown = tables(summary)
     else:
         from beamtrack_inference.core.model import describe_model
@@ -44,7 +46,9 @@ def info(
         print_table(rows)
 
 
-def _recording_summary(file: Path, picture: Path | None, station: str | None) -> dict[str, Any]:
+def _recording_summary(
+    file: Path, picture: Path | None, station: str | None, *, overwrite: bool
+) -> dict[str, Any]:
     from beamtrack.terminal import print_notes, progress_bar
     from beamtrack_collector.overview.summary import summarise
     from beamtrack_collector.recording import Recording
@@ -53,7 +57,7 @@ def _recording_summary(file: Path, picture: Path | None, station: str | None) ->
         if picture:
             from beamtrack_collector.overview.plot import plot
 
-            plot(recording, picture, station, progress)
+            plot(recording, picture, station, progress, overwrite=overwrite)
             print_notes([f"Wrote {picture}"])
         return summarise(recording, station, progress)
 

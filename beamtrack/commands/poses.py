@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from beamtrack.commands.options import ReplaceAny
 from beamtrack_api.errors import BeamtrackError
 
 SourceName = Annotated[
@@ -20,15 +21,16 @@ def poses(
     bag: Annotated[list[Path], Argument(metavar="BAG...", help="A ROS bag, or its splits.")],
     output: Annotated[Path, Option("--output", "-o", help="The poses.csv to write.")],
     source: SourceName = None,
+    overwrite: ReplaceAny = False,
 ) -> None:
     """Write a bag's poses at 10 Hz, by header stamp."""
     from beamtrack.terminal import progress_bar
     from beamtrack_collector.bags.reading import is_bag, read_bag
     from beamtrack_collector.bags.sources import Sources
-    from beamtrack_collector.files import require_replaceable
-    from beamtrack_collector.tables.poses import write_poses
+    from beamtrack_collector.files import require_own_output
+    from beamtrack_collector.tables.poses import POSES_MARK, write_poses
 
-    require_replaceable(output)
+    require_own_output(output, POSES_MARK, overwrite=overwrite)
     if is_bag(output):
         raise BeamtrackError(f"{output}: is named like a bag; end the table's name in .csv")
     with progress_bar("reading") as progress:

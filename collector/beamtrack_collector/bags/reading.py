@@ -24,7 +24,7 @@ from beamtrack_collector.bags.storage.batches import (
 from beamtrack_collector.bags.storage.db3 import read_db3
 from beamtrack_collector.bags.storage.mcap import read_mcap
 from beamtrack_collector.bags.storage.ros1 import read_ros1
-from beamtrack_collector.files import require_file
+from beamtrack_collector.files import NO_SPACE, require_file, stored_kind, temporary_space
 from beamtrack_collector.records import Floats
 
 SUFFIXES = (".bag", ".active", ".db3", ".mcap", ".zstd")
@@ -35,8 +35,6 @@ FORMATS: dict[bytes, tuple[Reader, str]] = {
 }
 """By the bytes that a file starts with: its reader, and the command that repairs it."""
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-APPLICATION_ID = slice(68, 72)
-"""Where an SQLite file names its application. A recording is one too, and is named BEAM."""
 BATCH_MESSAGES = 5000
 
 Series = tuple[Topic, str, str]
@@ -68,9 +66,10 @@ def read_bag(paths: Sequence[Path], progress: ShareRead = lambda share: None) ->
     def report(done: int, share: float) -> None:
         progress((done + share) / len(files))
 
-    for done, file in enumerate(files):
-        for key, rows in _read_file(file, file, wanted, partial(report, done)):
-            series[key].add(rows)
+    with temporary_space():
+        for done, file in enumerate(files):
+            for key, rows in _read_file(file, file, wanted, partial(report, done)):
+                series[key].add(rows)
     return Bag(str(paths[0]), series, sorted(topics))
 
 
@@ -108,18 +107,20 @@ def _read_file(
 ) -> Iterator[tuple[Series, Floats]]:
     """`shown` is the name for errors, which differs from `path` once a file is unpacked."""
     with path.open("rb") as file:
-        start = file.read(APPLICATION_ID.stop)
+        start = file.read(max(map(len, FORMATS)))
     if start.startswith(ZSTD_MAGIC) and path == shown:
         with TemporaryDirectory() as folder:
             yield from _read_file(_unpack(path, Path(folder, "bag")), path, wanted, progress)
         return
     known = [entry for magic, entry in FORMATS.items() if start.startswith(magic)]
-    if not known or start[APPLICATION_ID] == b"BEAM":
+    if not known or stored_kind(path) == "recording":
         raise BeamtrackError(f"{shown}: is not a ROS bag (.bag, .db3, .mcap or a folder of them)")
     read, repair = known[0]
     try:
         yield from _decoded(read(path, wanted, progress))
     except Exception as error:  # damage surfaces as a dozen types, some without a message
+        if getattr(error, "errno", None) in NO_SPACE:
+            raise
         detail = str(error).partition("\n")[0][:120] or type(error).__name__
         raise BeamtrackError(
             f"{shown}: the bag is cut off, damaged or still being recorded ({detail}); "
@@ -132,6 +133,8 @@ def _unpack(path: Path, target: Path) -> Path:
         try:
             shutil.copyfileobj(packed, file)
         except OSError as error:
+            if error.errno in NO_SPACE:
+                raise
             raise BeamtrackError(f"{path}: cannot be unpacked ({error}); copy it again") from error
     return target
 

@@ -34,6 +34,7 @@ class Samples:
     def add(self, rows: Floats) -> None:
         offset = self.spool.file.seek(0, os.SEEK_END)
         self.pieces.append((offset, self.spool.file.write(rows.tobytes())))
+        self.spool.file.flush()  # so that a full disk shows now
         self.stamped |= bool(rows[:, STAMP].any())
 
     def rows(self) -> Floats:

@@ -33,7 +33,7 @@ def export(
     overwrite: bool = False,
     progress: Progress = lambda share, note: None,
 ) -> list[Path]:
-    """Return the files made. With `overwrite`, no file of an earlier export stays among them."""
+    """Return the files made. With `overwrite` they replace their namesakes, and nothing else."""
     write, patterns = FORMATS[form]
     if folder.exists() and not folder.is_dir():
         raise BeamtrackError(f"{folder}: is a file; name a folder")
@@ -43,7 +43,7 @@ def export(
             f"{earlier[0]}: already exists; choose another folder or pass --overwrite"
         )
     for file in earlier:
-        require_replaceable(file)
+        require_replaceable(file, "bag" if form == "mcap" else None)
     nearest = next(each for each in (folder, *folder.absolute().parents) if each.is_dir())
     with (
         Recording(path) as recording,
@@ -52,7 +52,10 @@ def export(
         write(Selection(recording, station, progress), Path(scratch))
         if not (made := sorted(Path(scratch).iterdir())):
             raise BeamtrackError(f"{path}: holds no poses to export; run `beamtrack align` first")
+        if stale := [file for file in earlier if Path(scratch, file.name) not in made]:
+            raise BeamtrackError(
+                f"{stale[0]}: this export has no such file, and would seem to include it; "
+                "move it away, or choose another folder"
+            )
         folder.mkdir(parents=True, exist_ok=True)
-        for file in earlier:
-            file.unlink()
         return [file.replace(folder / file.name) for file in made]

@@ -10,13 +10,14 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import LogFormatter
 
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.files import require_replaceable, whole_file
+from beamtrack_collector.files import require_own_output, whole_file
 from beamtrack_collector.overview.summary import link_chunks
 from beamtrack_collector.overview.text import DIRECTIONS
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import POSE_RATE, Floats, Poses
 
+CREATOR = "beamtrack info --plot"
 TIME_BINS = 900
 MIN_BIN_SECONDS = 2
 CELLS = 40
@@ -39,11 +40,13 @@ def plot(
     path: Path,
     station: str | None = None,
     progress: Progress = lambda share, note: None,
+    *,
+    overwrite: bool = False,
 ) -> None:
     """The file's ending chooses its format: .png, .svg or .pdf."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise BeamtrackError(f"{path}: end the plot's name in .png, .svg or .pdf")
-    require_replaceable(path)
+    require_own_output(path, CREATOR.encode(), overwrite=overwrite)
     stations = recording.stations
     if station or not stations:
         stations = [recording.station(station)]
@@ -82,7 +85,7 @@ def plot(
         _draw_snr(bottom, binned, sectors, duration)
         if left_out:
             bottom.suptitle(f"{len(left_out)} more links are not drawn: choose a --station")
-        figure.savefig(scratch, dpi=110)
+        figure.savefig(scratch, dpi=110, metadata={"Creator": CREATOR})
 
 
 def _thinned(poses: Poses) -> Floats:

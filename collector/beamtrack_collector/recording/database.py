@@ -46,26 +46,20 @@ MIGRATION_FROM_1 = (
 """Format 1 has no senders: the station sent every sweep."""
 
 
+def log_of(path: Path) -> Path:
+    """SQLite's write-ahead log, which exists while the file is written and after a crash."""
+    return Path(f"{path.resolve()}-wal")
+
+
 class Database:
     """An open file. Use it as a context manager, from one thread at a time."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         require_file(self.path, "a recording")
-        with self._errors():
-            # Readers open it writable too, so that closing merges a killed writer's log.
-            self._db = sqlite3.connect(
-                f"{self.path.resolve().as_uri()}?mode=rw",
-                uri=True,
-                timeout=LOCK_WAIT_SECONDS,
-                isolation_level=None,
-                check_same_thread=False,
-            )
-        try:
-            self._prepare()
-        except BeamtrackError:
-            self._db.close()
-            raise
+        self._log = log_of(self.path)
+        # Readers open it writable too, so that closing merges a killed writer's log.
+        self._open("mode=rw")
 
     def __enter__(self) -> Self:
         return self
@@ -81,6 +75,21 @@ class Database:
             self._db.execute("PRAGMA journal_mode = DELETE")
         self._db.close()
 
+    def _open(self, options: str) -> None:
+        with self._errors():
+            self._db = sqlite3.connect(
+                f"{self.path.resolve().as_uri()}?{options}",
+                uri=True,
+                timeout=LOCK_WAIT_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+            )
+        try:
+            self._prepare()
+        except BeamtrackError:
+            self._db.close()
+            raise
+
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
@@ -90,6 +99,9 @@ class Database:
                 "SQLITE_NOTADB": "is not a beamtrack recording",
                 "SQLITE_CORRUPT": DAMAGED,
                 "SQLITE_FULL": "the disk is full; what was recorded before is kept",
+                "SQLITE_IOERR_SHMSIZE": "the disk is full; free some space, and the file will open",
+                "SQLITE_READONLY": "is read-only; work on a copy",
+                "SQLITE_READONLY_DIRECTORY": "its folder is read-only; work on a copy",
             }
             cause = causes.get(getattr(error, "sqlite_errorname", ""), " ".join(str(error).split()))
             raise BeamtrackError(f"{self.path}: {cause}") from error
@@ -115,8 +127,10 @@ class Database:
                 f"{self.path}: has format version {version}, and this beamtrack reads up to "
                 f"{FORMAT_VERSION}; upgrade beamtrack"
             )
-        # SQLite reads a page that is cut short as if it ended in zeros.
-        if self.path.stat().st_size % self._query("PRAGMA page_size")[0][0]:
+        # SQLite reads a page that is cut short as if it ended in zeros. A full disk leaves such
+        # a page too, but then the log still holds the whole of it.
+        logged = self._log.exists() and self._log.stat().st_size
+        if not logged and self.path.stat().st_size % self._query("PRAGMA page_size")[0][0]:
             raise BeamtrackError(f"{self.path}: {DAMAGED}")
 
     def _version(self) -> int:

@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.files import whole_file
-from beamtrack_collector.recording.database import MIGRATION_FROM_1, SCHEMA
+from beamtrack_collector.files import require_replaceable, whole_file
+from beamtrack_collector.recording.database import MIGRATION_FROM_1, SCHEMA, log_of
 from beamtrack_collector.recording.reading import Recording
 from beamtrack_collector.records import MAX_SECTORS, Event, PoseKind, Poses, Sweeps
 
@@ -36,6 +36,8 @@ class RecordingWriter(Recording):
     @contextmanager
     def building(cls, path: Path, *, overwrite: bool = False) -> Iterator[Self]:
         """Yield a new recording that appears at `path` only if the block ends without an error."""
+        require_replaceable(path, "recording", overwrite=overwrite)
+        _require_idle(path)
         with whole_file(path, overwrite=overwrite) as scratch:
             db = sqlite3.connect(scratch)
             try:
@@ -47,6 +49,7 @@ class RecordingWriter(Recording):
             with cls(scratch) as recording:
                 recording.path = path
                 yield recording
+            _require_idle(path)
             # A log left by the file being replaced would be replayed into the new one.
             for suffix in ("-wal", "-shm") if overwrite or not path.exists() else ():
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
@@ -155,3 +158,19 @@ class RecordingWriter(Recording):
             raise BeamtrackError(f"{self.path}: a recording holds at most {MAX_SECTORS} sectors")
         self._db.executemany("INSERT INTO sectors VALUES (?, ?)", enumerate(new, len(stored)))
         return stored + new
+
+
+def _require_idle(path: Path) -> None:
+    """Refuse to replace a recording that is being written. Its writer would never notice."""
+    if not log_of(path).exists():
+        return
+    try:
+        # The last one to close a recording removes its log, even that of a killed writer.
+        Recording(path).close()
+    except BeamtrackError:
+        return
+    if log_of(path).exists():
+        raise BeamtrackError(
+            f"{path}: a collector or another program is writing it; "
+            "stop that, or choose another name"
+        )

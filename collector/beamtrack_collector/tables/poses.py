@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.files import temporary_space
 from beamtrack_collector.records import MAX_METRES, MAX_POSE_STEP, POSE_RATE, Floats, Poses
 from beamtrack_collector.resampling import find_holes
 from beamtrack_collector.rotations import yaw_of
@@ -16,6 +17,8 @@ from beamtrack_collector.tables.writing import Columns, write_table
 
 FRAMES = {"poses": "map", "odometry": "odom"}
 """The frame of a table that names none."""
+POSES_MARK = rb"\Atime,x,y,yaw(,frame)?\n"
+"""How a table from `write_poses` starts."""
 MAX_NAMES = 1000
 MAX_WRAPPED_YAW = 7
 """Radians: a full turn, and a margin."""
@@ -38,7 +41,11 @@ def read_points(path: Path) -> Poses:
 def read_poses(path: Path, frame: str = "map") -> Iterator[tuple[str, Poses]]:
     """Each station's rows as they are. Without a station column there is one station, ""."""
     # Rows wait on disk, so that one station at a time is in memory however they are mixed.
-    with TemporaryDirectory() as folder, open_table(path, "time, x and y") as table:
+    with (
+        temporary_space(),
+        TemporaryDirectory() as folder,
+        open_table(path, "time, x and y") as table,
+    ):
         if missing := [name for name in "xy" if name not in table.header.names]:
             raise BeamtrackError(
                 f"{path}: has no column {missing[0]}; a table of poses has time, x and y"

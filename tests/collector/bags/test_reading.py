@@ -235,6 +235,6 @@ def test_memory_does_not_grow_with_the_scans(tmp_path, form):
 
 def test_the_command_names_another_frame_and_never_writes_over_a_bag(beamtrack, tmp_path):
     file = BagMaker().drive().write_file(tmp_path / "run")
-    assert "named like a bag" in beamtrack("poses", file, "-o", file, fails=True).stderr
+    assert "named like a bag" in beamtrack("poses", file, "-o", "a.bag", fails=True).stderr
     beamtrack("poses", file, "--source", "odom:base_link", "-o", table := tmp_path / "poses.csv")
     assert table.read_text().split()[:2] == ["time,x,y,yaw,frame", "1700000000,0,0,0,odom"]

@@ -114,14 +114,17 @@ def test_rosbags_reads_the_mcap_back_in_time_order(run, tmp_path):
     assert (wheels[-1].header.frame_id, wheels[-1].pose.pose.position.x) == ("r1/odom", 2.0)
 
 
-def test_files_are_kept_unless_told_and_no_stale_one_stays(run, tmp_path):
+def test_overwrite_replaces_only_what_the_export_writes(run, tmp_path):
     write_recording(bare := tmp_path / "bare.beam", 5, poses=False)
     export(run, folder := tmp_path / "out", "csv")
-    (folder / "notes.txt").write_text("mine")
+    before = {file: file.read_bytes() for file in folder.iterdir()}
     with pytest.raises(BeamtrackError, match=r"sweeps\.csv: already exists"):
         export(bare, folder, "csv")
-    export(bare, folder, "csv", overwrite=True)
-    assert sorted(file.name for file in folder.iterdir()) == ["notes.txt", "sweeps.csv"]
+    with pytest.raises(BeamtrackError, match=r"poses\.csv: this export has no such file"):
+        export(bare, folder, "csv", overwrite=True)
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before
+    export(run, folder, "csv", station=STATIONS[0], overwrite=True)
+    assert set(pd.read_csv(folder / "poses.csv").station) == {STATIONS[0]}
 
 
 def test_a_refused_export_makes_no_folder(tmp_path):
