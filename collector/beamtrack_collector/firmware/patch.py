@@ -15,6 +15,8 @@ STOCK_SITES = {
 }
 """By offset in the ucode: two no-ops after a frame arrives, and the call that reads its SNR."""
 CALL_BYTES = 4
+DELAY_SLOTS = (bytes.fromhex("331adc30"), bytes.fromhex("661ac430"))
+"""One store, `stw r3,[gp,0x66]`, as the stock image encodes it and as nexmon-arc's build does."""
 CODE = slice(0x1B700, 0x1D000)
 """The unused part of the ucode that holds the patch's code."""
 MARK = b"beamtrack\0"
@@ -33,8 +35,9 @@ def patch_of(image: Image) -> Patch:
     found = [(ucode[at : at + len(stock)], stock) for at, stock in STOCK_SITES.items()]
     if all(site == stock for site, stock in found):
         return Patch.NONE
-    # Each patch replaces the calls and keeps what follows them.
-    if any(site == stock or site[CALL_BYTES:] != stock[CALL_BYTES:] for site, stock in found):
+    # Each patch replaces both calls, and keeps the store in the second one's delay slot.
+    calls_kept = any(site[:CALL_BYTES] == stock[:CALL_BYTES] for site, stock in found)
+    if calls_kept or found[-1][0][CALL_BYTES:] not in DELAY_SLOTS:
         return Patch.UNKNOWN
     return Patch.OURS if MARK in ucode[CODE] else Patch.OTHER
 

@@ -31,11 +31,11 @@ def image_bytes(ucode=None, version=b"5.2.0.18"):
     return bytes(content)
 
 
-def other_patch(variant=0):
-    """Both calls changed, as nexmon-arc changes them."""
+def other_patch(variant=0, delay_slot="661ac430"):
+    """Both calls changed and the delay slot assembled anew, as nexmon-arc does it."""
     ucode = small_ucode() + bytes([variant]) * 0x100
     ucode[0xF486:0xF48A] = bytes.fromhex("7e0a0006")
-    ucode[0xF4D4:0xF4D8] = bytes.fromhex("560a2006")
+    ucode[0xF4D4:0xF4DC] = bytes.fromhex(f"560a2006 {delay_slot}")
     return image_bytes(ucode)
 
 

@@ -64,6 +64,8 @@ def test_the_bytes_at_each_hook_and_the_free_space_are_checked(place):
 
 def test_patches_are_told_apart():
     assert patch_of(Image.parse(other_patch())) is Patch.OTHER
+    assert patch_of(Image.parse(other_patch(delay_slot="331adc30"))) is Patch.OTHER
+    assert patch_of(Image.parse(other_patch(delay_slot="e078e078"))) is Patch.UNKNOWN
     assert patch_of(Image.parse(image_bytes(b"other code", b"4.1.0.55"))) is Patch.UNKNOWN
 
 
