@@ -25,6 +25,7 @@ from beamtrack.commands import (
     predict,
     replay,
     serve,
+    setup,
     train,
 )
 from beamtrack_api.errors import BeamtrackError
@@ -52,6 +53,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     lab.lab,
+    setup.setup,
     doctor.doctor,
     collect.collect,
     poses.poses,

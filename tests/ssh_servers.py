@@ -7,9 +7,11 @@ the Talon's applets, a user database, /sys and /lib/firmware. The host's files a
 import functools
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
+import threading
 import time
 import uuid
 from contextlib import contextmanager, suppress
@@ -21,11 +23,13 @@ import psutil
 import pytest
 
 DUMP = "sys/kernel/debug/ieee80211/phy2/wil6210/sweep_dump"
+FLAGS = "sys/class/net/wlan2/flags"
+UP, DOWN = "0x1003\n", "0x1002\n"
 FIRMWARE = "lib/firmware/wil6210.fw"
 APPLETS = (
     "[ ash awk basename cat chmod cmp cp cut dd df dirname dmesg echo false grep head hexdump kill"
-    " ln logger ls mkdir mkfifo mv printf readlink rm rmdir sed sh sha256sum sync tail test"
-    " touch tr true uname wc"
+    " ip ln logger ls mkdir mkfifo mv pidof printf readlink rm rmdir sed sh sha256sum sync tail"
+    " test touch tr true uname wc"
 )
 WHOLE_SECONDS_SLEEP = """
 case $1 in *[!0-9]*) echo "sleep: invalid number '$1'" >&2; exit 1;; esac
@@ -81,23 +85,30 @@ class Server:
 
     host = "127.0.0.1"
 
-    def __init__(self, kind, folder, password=None, authorized_key=None):
+    def __init__(self, kind, folder, password=None, authorized_key=None, number=0):
         self.kind, self.root, self.log = kind, folder / "root", folder / "server.log"
         self._programs = [require_program("busybox"), require_program(kind)]
         self._unshare = [require_program("unshare"), "--mount", "--pid", "--kill-child"]
         if subprocess.run([*self._unshare, "true"], capture_output=True).returncode:
             unavailable("mount and process namespaces are not allowed here; run as root")
+        # Such a shell would run its own ifconfig on the host's network, and not the stand-in.
+        own = [self._programs[0], "ash", "-c", "PATH=/absent; type ifconfig"]
+        if not subprocess.run(own, capture_output=True).returncode:
+            unavailable("this busybox prefers its applets to $PATH; install the one that does not")
         self._process = None
         with socket.create_server((self.host, 0)) as probe:
             self.port = probe.getsockname()[1]
         self._furnish(password, authorized_key)
-        self.set_host_key(0)
+        self.set_host_key(number)
+        self.address = f"02:00:00:00:02:{number:02x}"
+        self.write("sys/class/net/wlan2/address", f"{self.address}\n")
+        self.write(FLAGS, UP)
 
     def write(self, path, content, mode=0o644):
         """Put a file on the router, in one step."""
         target = self.root / path
         target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = self.root / "scratch"
+        scratch = self.root / f"scratch-{threading.get_ident()}"
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
         scratch.chmod(mode)
         scratch.replace(target)
@@ -126,16 +137,20 @@ class Server:
                     lines.append(" ".join(process.cmdline()))
         return lines
 
-    def start(self):
-        """Boot the router."""
-        self.write("proc/sys/kernel/random/boot_id", f"{uuid.uuid4()}\n")
+    def start(self, boot=":"):
+        """Boot the router, which first runs the shell text `boot`."""
+        self.write("etc/boot_id", f"{uuid.uuid4()}\n")
         serve = {
-            "dropbear": f"-F -E -B -T 3 -j -k -r /etc/host_key.db -p {self.host}:{self.port}",
+            "dropbear": f"-F -E -B -T 3 -k -r /etc/host_key.db -p {self.host}:{self.port}",
             "sshd": f"-D -e -f /etc/sshd_config -o ListenAddress={self.host}:{self.port}",
         }[self.kind]
         steps = [f"mount --bind -o ro {folder} .{folder}" for folder in self._libraries]
         steps += [f"mount --bind /dev/{name} dev/{name}" for name in ("null", "urandom", "zero")]
-        steps += [f"exec chroot . /bin/{self.kind} {serve}"]
+        steps += [
+            "mount -t proc proc proc",
+            "mount --bind etc/boot_id proc/sys/kernel/random/boot_id",
+        ]
+        steps += [f"exec chroot . sh -c {shlex.quote(f'{boot}; exec /bin/{self.kind} {serve}')}"]
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [*self._unshare, "sh", "-ec", "\n".join(steps)],
@@ -164,7 +179,7 @@ class Server:
     def _furnish(self, password, authorized_key):
         linked = subprocess.run(["ldd", *self._programs], capture_output=True, text=True).stdout
         self._libraries = sorted({Path(path).parent for path in re.findall(r"(/\S+) \(", linked)})
-        for folder in (*self._libraries, "/bin", "/tmp", "/run/sshd", "/lib/firmware"):
+        for folder in (*self._libraries, "/bin", "/proc", "/tmp", "/run/sshd", "/lib/firmware"):
             Path(f"{self.root}{folder}").mkdir(parents=True, exist_ok=True)
         for program in self._programs:
             shutil.copy(program, self.root / "bin")
@@ -187,10 +202,10 @@ class Server:
 
 
 @contextmanager
-def serving(kind, folder, **login):
+def serving(kind, folder, **options):
     """A running "dropbear" or "sshd". Root has no password unless `password` (text) or
-    `authorized_key` (a paramiko RSA key) is given."""
-    server = Server(kind, folder, **login)
+    `authorized_key` (a paramiko RSA key) is given. Another `number` is another Talon."""
+    server = Server(kind, folder, **options)
     try:
         server.start()
         yield server

@@ -26,7 +26,7 @@ beamtrack lab -o later.beam --seconds 30 --seed 2
 # What each page takes its reader to have already.
 GIVEN = {
     "collecting.md": """
-        beamtrack lab --site site.toml &
+        beamtrack lab --both-ends --site site.toml &
         until [ -f site.toml ]; do sleep 1; done
     """,
     "datasets.md": """

@@ -1,9 +1,12 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from beamtrack_api.errors import BeamtrackError
+
+if TYPE_CHECKING:
+    from beamtrack_collector.routers.doctor import Check
 
 
 def doctor(
@@ -16,12 +19,20 @@ def doctor(
 
     loaded = load_site(site)
     typer.echo(f"Logging in, then listening for {seconds:g} s", err=True)
-    results = examine(loaded, seconds)
+    show_checks(examine(loaded, seconds))
+
+
+def show_checks(results: dict[str, list["Check"]], excused: str = "") -> bool:
+    """Raises if a check failed, other than the `excused` one. Returns whether that one did."""
     colours = {"ok": "green", "warning": "yellow", "failed": "red"}
     for router, checks in results.items():
         typer.secho(router, bold=True)
         for name, verdict, text in checks:
             typer.echo(f"  {typer.style(f'{verdict:8}', colours[verdict])}{name:12}{text}")
-    failed = [name for name in results if any(c.verdict == "failed" for c in results[name])]
-    if failed:
-        raise BeamtrackError(f"not ready: {', '.join(failed)}; each fix is given above")
+    failed = {
+        router: {check.name for check in checks if check.verdict == "failed"}
+        for router, checks in results.items()
+    }
+    if unready := [router for router, names in failed.items() if names - {excused}]:
+        raise BeamtrackError(f"not ready: {', '.join(unready)}; each fix is given above")
+    return any(failed.values())

@@ -61,10 +61,11 @@ def install(
 ) -> None:
     """Install a patched image on a site's routers. Each keeps it only if it then measures."""
     from beamtrack_collector.firmware import install as installing
+    from beamtrack_collector.routers.site import load_site
 
     image = installing.read_installable(file, untried=untried)
     _change(
-        installing.chosen_routers(site, names or []),
+        load_site(site).chosen(names or []),
         None if yes else f"Install {file}",
         lambda router, tell: installing.install(router, image, trial_seconds, tell),
     )
@@ -74,8 +75,9 @@ def install(
 def restore(site: SiteFile, names: Names = None, yes: Yes = False) -> None:
     """Put back the firmware that each router had before the first install."""
     from beamtrack_collector.firmware import install as installing
+    from beamtrack_collector.routers.site import load_site
 
-    routers = installing.chosen_routers(site, names or [])
+    routers = load_site(site).chosen(names or [])
     _change(routers, None if yes else "Restore the original firmware", installing.restore)
 
 

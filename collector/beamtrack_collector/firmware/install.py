@@ -11,11 +11,19 @@ from beamtrack_collector.firmware import scripts
 from beamtrack_collector.firmware.image import Image, read_image, require_intact
 from beamtrack_collector.firmware.patch import Patch, patch_of
 from beamtrack_collector.routers import ring
-from beamtrack_collector.routers.dumps import NO_DRIVER, FirmwareError, GarbledError
-from beamtrack_collector.routers.poller import Clock, Traffic, read_ring
-from beamtrack_collector.routers.scripts import FIRMWARE, POLL
-from beamtrack_collector.routers.site import Router, load_site
+from beamtrack_collector.routers.clock import Clock
+from beamtrack_collector.routers.dumps import (
+    RADIO_DOWN,
+    FirmwareError,
+    GarbledError,
+    RadioDownError,
+)
+from beamtrack_collector.routers.poller import read_ring
+from beamtrack_collector.routers.probe import read_probe
+from beamtrack_collector.routers.scripts import FIRMWARE, POLL, PROBE
+from beamtrack_collector.routers.site import Router
 from beamtrack_collector.routers.ssh import Connection, LinkError
+from beamtrack_collector.routers.traffic import Traffic, flows
 from beamtrack_collector.stock_firmware import STOCK_VERSION
 
 POLL_SECONDS = 0.1
@@ -25,7 +33,10 @@ SETTLE_SECONDS = 30.0
 GOOD_READS = 3
 """A trial passes once this many reads have each brought a plausible sweep."""
 MIN_DISTINCT_SNRS = 4
-NO_SWEEPS = "no plausible sweeps came; associate a station, and set `traffic` in the site file"
+STATE_SECONDS = 10.0
+"""A login over the link that restarts may fall silent, and is then made anew."""
+NO_LINK = "no link came up; run `beamtrack setup`, and keep the station in sight"
+NO_SWEEPS = "no plausible sweeps came; `beamtrack doctor` checks the link and its traffic"
 
 
 def read_installable(path: Path, *, untried: bool) -> Image:
@@ -47,32 +58,20 @@ def read_installable(path: Path, *, untried: bool) -> Image:
     return image
 
 
-def chosen_routers(site_path: Path, names: list[str]) -> list[Router]:
-    """The named routers of a site or, without names, all of them."""
-    site = load_site(site_path)
-    if site.simulated:
-        raise BeamtrackError(f"{site_path}: its routers are virtual, and have no firmware file")
-    routers = {router.name: router for router in site.routers}
-    if unknown := [name for name in names if name not in routers]:
-        raise BeamtrackError(
-            f"{site_path}: has no router {unknown[0]!r}; choose from {', '.join(routers)}"
-        )
-    return [routers[name] for name in dict.fromkeys(names or routers)]
-
-
 def install(router: Router, image: Image, seconds: int, tell: Callable[[str], None]) -> None:
     """Install, or raise and say how the router was left. `seconds` is the length of the trial."""
     token = secrets.token_hex(8)
     with Connection(router) as connection:
-        before = _state(connection)
-        if "driver" not in before:
-            raise BeamtrackError(NO_DRIVER)
+        before, probe = _state(connection), read_probe(connection.loop(PROBE))
+        probe.require_current_driver()
+        if not probe.up:
+            raise RadioDownError(RADIO_DOWN)
         if image.sha256 in before and "unproven" not in before:
             tell("already has this image; `beamtrack doctor` checks that it measures")
             return
         tell(f"copying {len(image.content):,} bytes")
         try:
-            _run(connection, scripts.install(image.sha256, token, seconds), image.content)
+            connection.output(scripts.install(image.sha256, token, seconds), image.content)
         except LinkError as error:
             raise LinkError(
                 f"{error}; the router keeps its old firmware, or returns to it in {seconds} s"
@@ -92,7 +91,7 @@ def install(router: Router, image: Image, seconds: int, tell: Callable[[str], No
 
 def restore(router: Router, tell: Callable[[str], None]) -> None:
     with Connection(router) as connection:
-        _run(connection, scripts.RESTORE)
+        connection.output(scripts.RESTORE)
     tell(f"the original {FIRMWARE} is back, and the radio restarted")
 
 
@@ -109,21 +108,39 @@ def _trial(router: Router, token: str, deadline: float) -> str:
                     if time.monotonic() > deadline:
                         return problem
                     time.sleep(RETRY_SECONDS)
+                if not _associates(connection, deadline):
+                    return NO_LINK
                 if not _measures(connection, router, deadline):
                     return NO_SWEEPS
                 too_late = connection.run(scripts.keep(token)).status
                 return "it measured too late; raise --trial-seconds" if too_late else ""
         except FirmwareError:
             problem = "with the new image, sweep_dump holds no measurements"
-        except (LinkError, GarbledError) as error:
+        except (LinkError, GarbledError, RadioDownError) as error:
             problem = str(error)
         time.sleep(RETRY_SECONDS)
     return problem
 
 
+def _associates(connection: Connection, deadline: float) -> bool:
+    """Until a link exists the driver may reset the chip, which must not be read meanwhile."""
+    loop = connection.loop(PROBE)
+    while not ((probe := read_probe(loop)).up and probe.peers):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(RETRY_SECONDS)
+    return True
+
+
 def _measures(connection: Connection, router: Router, deadline: float) -> bool:
+    if point := router.access_point:
+        with Connection(point) as sender:
+            return _sweeps_come(connection, flows(sender, point), deadline)
+    return _sweeps_come(connection, flows(connection, router), deadline)
+
+
+def _sweeps_come(connection: Connection, traffic: list[Traffic], deadline: float) -> bool:
     loop, clock = connection.loop(POLL), Clock()
-    traffic = [Traffic(connection, router, station) for station in router.traffic]
     cursor = ring.begin(read_ring(loop, clock))
     good_reads = 0
     while good_reads < GOOD_READS and time.monotonic() < deadline:
@@ -152,13 +169,4 @@ def _state_after_trial(router: Router, deadline: float) -> list[str] | None:
 
 
 def _state(connection: Connection) -> list[str]:
-    return _run(connection, scripts.STATE).split()
-
-
-def _run(connection: Connection, script: str, stdin: bytes = b"") -> str:
-    reply = connection.run(script, stdin)
-    text = reply.output.decode("ascii", "replace").strip()
-    if reply.status:
-        last = text.rpartition("\n")[2][:200]
-        raise BeamtrackError(last if last and last.isprintable() else f"its shell said {last!a}")
-    return text
+    return connection.output(scripts.STATE, seconds=STATE_SECONDS).split()

@@ -5,7 +5,7 @@ while its token is in TRIAL. The host removes the token to keep the image, and t
 router removes it to roll back: only one of them can succeed.
 """
 
-from beamtrack_collector.routers.scripts import DUMP, FIRMWARE, INTERFACE
+from beamtrack_collector.routers.scripts import FIRMWARE, INTERFACE, SERVICE
 
 ORIGINAL = f"{FIRMWARE}.original"
 PREVIOUS = f"{FIRMWARE}.previous"
@@ -20,7 +20,13 @@ trap '' HUP PIPE
 fail() {{ echo "$1"; exit 1; }}
 digest() {{ sha256sum "$1" | awk '{{print $1}}'; }}
 copy() {{ cp "$1" {PART} && [ "$(digest {PART})" = "$(digest "$1")" ] && sync; }}
-restart() {{ ifconfig {INTERFACE} down; ifconfig {INTERFACE} up; }}
+restart() {{
+    # The service also starts hostapd anew, which may overlook a short outage and not resume.
+    # The pause lets a reply get out, in case this login runs over the link.
+    if [ -x {SERVICE} ]; then sleep 1; {SERVICE} restart; return; fi
+    ifconfig {INTERFACE} down
+    ifconfig {INTERFACE} up
+}}
 lock() {{
     mkdir {TRIAL} 2>/dev/null || fail "another image is on trial; try again once that has ended"
 }}
@@ -31,13 +37,12 @@ no_room() {{
 """
 
 STATE = f"""{_COMMON}
-for dump in {DUMP}; do [ -e "$dump" ] && echo driver; done
 [ -d {TRIAL} ] && echo trial
 [ -e {TRIAL}/restarted ] && echo restarted
 [ -f {PREVIOUS} ] && echo unproven
 digest {FIRMWARE}
 """
-"""Prints those of `driver`, `trial`, `restarted` and `unproven` that apply, and the sha256."""
+"""Prints those of `trial`, `restarted` and `unproven` that apply, and the sha256."""
 
 RESTORE = f"""{_COMMON}
 [ -f {ORIGINAL} ] || fail "there is no {ORIGINAL}: beamtrack has installed nothing here"

@@ -10,8 +10,9 @@ import paramiko
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import whole_file
+from beamtrack_collector.lab.link_ends import AccessPoint, RidingRouter, station_ips
 from beamtrack_collector.lab.ring import Dialect
-from beamtrack_collector.lab.router import VirtualRouter, station_ips
+from beamtrack_collector.lab.router import RouterOptions, VirtualRouter
 from beamtrack_collector.lab.server import HOST
 from beamtrack_collector.lab.simulation import Drive, DriveOptions
 from beamtrack_collector.routers.site import load_site
@@ -21,7 +22,8 @@ class VirtualLab:
     """Serves from its creation until it is closed. The drive starts at that moment.
 
     Links sweep only while there is traffic on them, unless they are `always_busy`. With `account`,
-    each router keeps every frame for `VirtualRouter.sent`, so memory grows.
+    each router keeps every frame for `VirtualRouter.sent`, so memory grows. With `both_ends`,
+    robot1 carries the router talon1, and so on, which are reached through the first access point.
     """
 
     def __init__(
@@ -37,18 +39,16 @@ class VirtualLab:
         options.setdefault("start", time.time())
         self.drive = Drive(**options)
         self.routers: dict[str, VirtualRouter] = {}
+        talon = RouterOptions(clock=self.now, host_key=host_key, dialect=dialect, account=account)
         with ExitStack() as serving:
+            points = []
             for number, name in enumerate(self.drive.routers):
-                router = VirtualRouter(
-                    self.drive,
-                    number,
-                    self.now,
-                    host_key,
-                    dialect=dialect,
-                    always_busy=always_busy,
-                    account=account,
-                )
-                self.routers[name] = serving.enter_context(closing(router))
+                point = AccessPoint(self.drive, number, always_busy=always_busy, **talon)
+                self.routers[name] = serving.enter_context(closing(point))
+                points.append(point)
+            for number in range(len(self.drive.robots) if self.drive.both_ends else 0):
+                rider = RidingRouter(self.drive, number, points, **talon)
+                self.routers[f"talon{number + 1}"] = serving.enter_context(closing(rider))
             self._serving = serving.pop_all()
 
     def __enter__(self) -> Self:
@@ -79,11 +79,14 @@ class VirtualLab:
         known_hosts = path.with_name("virtual-lab.known_hosts")
         lines = [f'map = "{self.drive.room.name}"', "simulated = true"]
         for name, router in self.routers.items():
-            lines += ["", f"[routers.{name}]", f'address = "{HOST}"', f"port = {router.port}"]
-            lines.append(f'known_hosts = "{known_hosts.name}"')
-            if traffic:
-                targets = ", ".join(f'"{address}"' for address in station_ips(self.drive))
-                lines.append(f"traffic = [{targets}]")
+            lines += ["", f"[routers.{name}]", f'known_hosts = "{known_hosts.name}"']
+            if isinstance(router, RidingRouter):
+                lines += [f'address = "{router.ip}"', f'via = "{self.drive.routers[0]}"']
+                lines.append(f'rides_on = "{router.station}"')
+            else:
+                targets = [f'"{ip}"' for ip in station_ips(self.drive) if traffic]
+                lines += [f'address = "{HOST}"', f"port = {router.port}"]
+                lines.append(f"traffic = [{', '.join(targets)}]")
         lines += ["", "[stations]"]
         lines += [f'"{address}" = "{name}"' for name, address in self.drive.addresses.items()]
         with whole_file(path, overwrite=overwrite) as scratch:

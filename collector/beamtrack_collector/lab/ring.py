@@ -6,8 +6,8 @@ from collections import deque
 from typing import Literal, NamedTuple
 
 Dialect = Literal["v5", "v5-beacon", "v4"]
-Defect = Literal["stock-driver", "unpatched", "unreadable", "v4-firmware"]
-"""A wrong pair of driver and firmware. The last three run under the v5 driver."""
+Defect = Literal["stock-driver", "radio-down", "unpatched", "unreadable", "v4-firmware"]
+"""A wrong pair of driver and firmware, or none running. The last three have the v5 driver."""
 
 RING_ENTRIES = 256
 ENTRY = struct.Struct("<6sIhH2x")

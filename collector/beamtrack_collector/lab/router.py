@@ -4,11 +4,13 @@ import hashlib
 import random
 import threading
 import uuid
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 from ipaddress import IPv4Address
 from math import inf
+from typing import TypedDict
 
 import numpy as np
 import paramiko
@@ -16,62 +18,59 @@ import paramiko
 from beamtrack_collector.lab.ring import Defect, Dialect, Frame, Ring
 from beamtrack_collector.lab.server import Job, Server
 from beamtrack_collector.lab.simulation import Drive
+from beamtrack_collector.records import Sweeps
 from beamtrack_collector.routers import scripts
 from beamtrack_collector.stock_firmware import STOCK_SHA256
 
 DUMP_PATH = scripts.DUMP.replace("*", "2")
 FRAME_SECONDS = 16e-6
 """From one frame of a sweep to the next."""
-BUSY_SECONDS = 1.0
-"""How long a link goes on sweeping after a burst of traffic."""
 SECONDS_AT_ONCE = 2
 
 
-def station_ips(drive: Drive) -> dict[IPv4Address, str]:
-    """MAC addresses by IP addresses, of a range that is reserved for documentation."""
-    return {
-        IPv4Address("192.0.2.1") + number: address
-        for number, address in enumerate(drive.addresses.values())
-    }
+class RouterOptions(TypedDict):
+    clock: Callable[[], float]
+    host_key: paramiko.RSAKey
+    dialect: Dialect
+    account: bool
 
 
-class VirtualRouter:
-    """One router of a drive, serving on a free loopback port until it is closed."""
+class VirtualRouter(ABC):
+    """One Talon of a drive, serving on a free loopback port until it is closed."""
 
     def __init__(
         self,
         drive: Drive,
-        number: int,
+        address: str,
+        *,
         clock: Callable[[], float],
         host_key: paramiko.RSAKey,
-        *,
         dialect: Dialect,
-        always_busy: bool,
         account: bool,
     ) -> None:
-        self.name = drive.routers[number]
-        self._drive, self._number, self._clock = drive, number, clock
+        self.address = address
+        """The MAC address of its 60 GHz interface."""
+        self._drive, self._clock = drive, clock
         self._dialect, self._account = dialect, account
         self._sent: list[Frame] = []
         self._ring, self._boot = Ring(dialect), str(uuid.uuid4())
         self._defect: Defect | None = None
-        self._busy_until = dict.fromkeys(drive.addresses.values(), inf if always_busy else -inf)
-        self._off_until = self._cut_until = self._stalled_until = -inf
+        self.off_until = self._cut_until = self._stalled_until = -inf
         self._garbled_reads = 0
         self._future_frames: deque[Frame] = deque()
         self._simulated_seconds = 0
         self._changed = threading.Condition()
-        self._server = Server(host_key, self._job_for, self._reachable, self._catch_up)
-        self.port = self._server.port
+        self.server = Server(host_key, self._job_for, self._reachable, self.catch_up)
+        self.port = self.server.port
 
     def close(self) -> None:
         self.restore()
-        self._server.close()
+        self.server.close()
 
     def sent(self) -> list[Frame]:
         """Every frame that has reached the radio so far. It needs the lab's `account=True`."""
         with self._changed:
-            self._catch_up()
+            self.catch_up()
             return list(self._sent)
 
     # Faults
@@ -79,7 +78,7 @@ class VirtualRouter:
     def cut(self, seconds: float = 0.0) -> None:
         """Drop every connection, and take no new one for a while. The radio goes on."""
         self._cut_until = self._clock() + seconds
-        self._server.disconnect()
+        self.server.disconnect()
 
     def stall(self, seconds: float) -> None:
         """Hold back every reply for a while."""
@@ -90,34 +89,44 @@ class VirtualRouter:
         self.cut(seconds)
         with self._changed:
             self.load_firmware(self._defect)
-            self._off_until, self._boot = self._cut_until, str(uuid.uuid4())
+            self.off_until, self._boot = self._cut_until, str(uuid.uuid4())
 
     def load_firmware(self, defect: Defect | None = None) -> None:
         """Restart the radio, with the right firmware or a wrong one. Connections stay."""
         with self._changed:
-            self._catch_up()
+            self.catch_up()
             self._ring, self._defect = Ring(self._dialect, defect), defect
 
     def garble(self, reads: int = 1) -> None:
         """Damage the next reads, each in its newest rows."""
         self._garbled_reads += reads
 
-    def silence(self) -> None:
-        """End the sweeps until there is traffic again, also on links that were always busy."""
-        with self._changed:
-            self._catch_up()
-            self._busy_until = dict.fromkeys(self._busy_until, -inf)
-
     def restore(self) -> None:
-        """End a cut, a stall or a reboot now."""
+        """End a cut, a stall, a reboot or a lost link now."""
         with self._changed:
-            self._catch_up()
-            self._off_until = self._cut_until = self._stalled_until = -inf
+            self.catch_up()
+            self.off_until = self._cut_until = self._stalled_until = -inf
             self._changed.notify_all()
 
     # The radio
 
-    def _catch_up(self) -> None:
+    @abstractmethod
+    def _heard(self, first: int, seconds: float) -> Sweeps:
+        """What it would hear in that stretch of the drive if every link were busy."""
+
+    @abstractmethod
+    def _sources(self, sweeps: Sweeps) -> list[str]:
+        """The MAC address of each sweep's sender."""
+
+    @abstractmethod
+    def _was_sent(self, frame: Frame) -> bool:
+        """Whether the frame's link was up and busy."""
+
+    @abstractmethod
+    def _peers(self) -> list[str]:
+        """The MAC addresses of those that it is associated with."""
+
+    def catch_up(self) -> None:
         """Log the frames that have arrived since the last call."""
         with self._changed:
             now = self._clock()
@@ -125,19 +134,19 @@ class VirtualRouter:
                 self._simulate_more()
             while self._future_frames and self._future_frames[0].time <= now:
                 frame = self._future_frames.popleft()
-                if self._off_until < frame.time < self._busy_until[frame.address]:
+                if self.off_until < frame.time and self._was_sent(frame):
                     self._ring.append(frame)
                     if self._account:
                         self._sent.append(frame)
 
     def _simulate_more(self) -> None:
-        sweeps = self._drive.heard_by(self._number, self._simulated_seconds, SECONDS_AT_ONCE)
+        sweeps = self._heard(self._simulated_seconds, SECONDS_AT_ONCE)
         self._simulated_seconds += SECONDS_AT_ONCE
         row, column = np.nonzero(~np.isnan(sweeps.snr))
         self._future_frames += map(
             Frame,
             (sweeps.time[row] + column * FRAME_SECONDS).tolist(),
-            [self._drive.addresses[station] for station in sweeps.station[row]],
+            np.array(self._sources(sweeps), dtype=object)[row].tolist(),
             sweeps.sectors[column].tolist(),
             (len(sweeps.sectors) - 1 - column).tolist(),
             sweeps.direction[row].tolist(),
@@ -160,11 +169,13 @@ class VirtualRouter:
         with self._changed:
             while (left := self._stalled_until - self._clock()) > 0:
                 self._changed.wait(min(left, 1))
-            self._catch_up()
+            self.catch_up()
             status, output = job()
             return output + scripts.end_mark(status, self._boot)
 
     def _read_dump(self) -> tuple[int, bytes]:
+        if self._defect == "radio-down":
+            return 1, f"{scripts.DOWN}\n".encode()
         if self._defect == "stock-driver":
             return 1, f"cat: can't open '{scripts.DUMP}': No such file or directory\n".encode()
         if self._defect == "unreadable":
@@ -177,16 +188,15 @@ class VirtualRouter:
 
     def _probe(self) -> tuple[int, bytes]:
         made_up = hashlib.sha256(f"{self._dialect} {self._defect}".encode()).hexdigest()
-        lines = [
-            *([] if self._defect == "stock-driver" else [f"dump {DUMP_PATH}"]),
-            f"firmware {made_up if self._defect in (None, 'v4-firmware') else STOCK_SHA256}",
-            *(f"station {address}" for address in self._busy_until),
-        ]
+        stock = self._defect in ("stock-driver", "unpatched", "unreadable")
+        lines = [f"address {self.address}", f"firmware {STOCK_SHA256 if stock else made_up}"]
+        if self._defect != "stock-driver":
+            lines.append(f"dump {DUMP_PATH}")
+        if self._dialect == "v4":
+            lines.append("driver v4")
+        if self._defect != "radio-down":
+            lines += ["interface up", *(f"peer {address}" for address in self._peers())]
         return 0, "".join(f"{line}\n" for line in lines).encode()
 
     def _send_traffic(self, target: IPv4Address) -> tuple[int, bytes]:
-        address = station_ips(self._drive).get(target)
-        if address is None:
-            return 1, b"1 packets transmitted, 0 packets received, 100% packet loss\n"
-        self._busy_until[address] = max(self._busy_until[address], self._clock() + BUSY_SECONDS)
-        return 0, b"1 packets transmitted, 1 packets received, 0% packet loss\n"
+        return 1, b"no answer\n"

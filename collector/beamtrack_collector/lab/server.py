@@ -6,9 +6,12 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import paramiko
 from paramiko.common import AUTH_FAILED, AUTH_SUCCESSFUL, OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
+
+from beamtrack_collector.routers.ssh import Tunnel
 
 Job = Callable[[], bytes]
 """Gives the reply to one line of input."""
@@ -17,6 +20,7 @@ HOST = "127.0.0.1"
 MAX_CONNECTIONS = 32
 MAX_CHANNELS = 32
 TICK_SECONDS = 1.0
+ACCEPT_SECONDS = 10.0
 KEY_EXCHANGES = ("curve25519-sha256@libssh.org", "diffie-hellman-group14-sha1")
 CIPHERS = ("aes128-ctr", "aes256-ctr")
 DIGESTS = ("hmac-sha1", "hmac-sha2-256", "hmac-md5")
@@ -26,7 +30,10 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 class Server:
-    """`job_for` recognises a command, `reachable` admits a connection, `tick` runs each second."""
+    """`job_for` recognises a command, `reachable` admits a connection, `tick` runs each second.
+
+    It forwards only to the servers in `behind`, and opens no socket for that.
+    """
 
     def __init__(
         self,
@@ -36,7 +43,9 @@ class Server:
         tick: Callable[[], None],
     ) -> None:
         self._host_key, self._job_for = host_key, job_for
-        self._reachable, self._tick = reachable, tick
+        self.reachable, self._tick = reachable, tick
+        self.behind: dict[tuple[str, int], Server] = {}
+        """By the address and port that a client asks for."""
         self._listener = socket.create_server((HOST, 0))
         self.port: int = self._listener.getsockname()[1]
         self._closing, self._close_signal = socket.socketpair()
@@ -49,7 +58,7 @@ class Server:
         with self._lock:
             for transport in self._transports:
                 # Closing alone would not wake the thread that is reading the socket.
-                with suppress(OSError):
+                with suppress(OSError, EOFError):
                     transport.sock.shutdown(socket.SHUT_RDWR)
                 transport.close()
             self._transports.clear()
@@ -67,16 +76,18 @@ class Server:
                     return
                 if ready:
                     with suppress(OSError):
-                        self._start_session(self._listener.accept()[0])
+                        sock = self._listener.accept()[0]
+                        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                        self.start_session(sock)
                 self._tick()
 
-    def _start_session(self, sock: socket.socket) -> None:
+    def start_session(self, sock: Any) -> None:
+        """On a socket, or on a channel that another server forwards."""
         with self._lock:
             self._transports = [other for other in self._transports if other.is_active()]
-            if not self._reachable() or len(self._transports) >= MAX_CONNECTIONS:
+            if not self.reachable() or len(self._transports) >= MAX_CONNECTIONS:
                 sock.close()
                 return
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             transport = paramiko.Transport(sock, server_sig_algs=False)
             transport.set_log_channel(__name__)
             transport.local_version = "SSH-2.0-dropbear_virtual"
@@ -84,15 +95,22 @@ class Server:
             options.kex, options.key_types = KEY_EXCHANGES, ("ssh-rsa",)
             options.ciphers, options.digests = CIPHERS, DIGESTS
             transport.add_server_key(self._host_key)
-            transport.start_server(threading.Event(), _Session(self._job_for))
+            transport.start_server(
+                threading.Event(), _Session(self._job_for, self.behind, transport)
+            )
             self._transports.append(transport)
 
 
 class _Session(paramiko.ServerInterface):
-    """Lets root in without a password. Shells, forwarding and SFTP are refused by default."""
+    """Lets root in without a password. Shells and SFTP are refused by default."""
 
-    def __init__(self, job_for: Callable[[str], Job | None]) -> None:
-        self._job_for = job_for
+    def __init__(
+        self,
+        job_for: Callable[[str], Job | None],
+        behind: dict[tuple[str, int], Server],
+        transport: paramiko.Transport,
+    ) -> None:
+        self._job_for, self._behind, self._transport = job_for, behind, transport
         self._channels = 0
 
     def check_auth_none(self, username: str) -> int:
@@ -103,6 +121,22 @@ class _Session(paramiko.ServerInterface):
         if kind == "session" and self._channels <= MAX_CHANNELS:
             return paramiko.common.OPEN_SUCCEEDED
         return OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
+
+    def check_channel_direct_tcpip_request(
+        self, chanid: int, origin: tuple[str, int], destination: tuple[str, int]
+    ) -> int:
+        """Only as a connection's first channel, so that it is the one that `accept` gives."""
+        self._channels += 1
+        server = self._behind.get(destination)
+        if not (server and server.reachable() and self._channels == 1):
+            return paramiko.common.OPEN_FAILED_CONNECT_FAILED
+        threading.Thread(target=self._forward, args=(server,), daemon=True).start()
+        return paramiko.common.OPEN_SUCCEEDED
+
+    def _forward(self, server: Server) -> None:
+        with suppress(OSError, EOFError):
+            if channel := self._transport.accept(ACCEPT_SECONDS):
+                server.start_session(Tunnel(channel))
 
     def check_channel_exec_request(self, channel: paramiko.Channel, command: bytes) -> bool:
         job = self._job_for(command.decode(errors="replace"))

@@ -11,10 +11,11 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Event
 from beamtrack_collector.routers import ring
 from beamtrack_collector.routers.health import Health, Status
-from beamtrack_collector.routers.poller import Clock, Poller, PollResult, Report
-from beamtrack_collector.routers.recorder import Recorder, open_recorder, sole_writer
+from beamtrack_collector.routers.poller import Identity, Poller, PollResult, Report
+from beamtrack_collector.routers.recorder import Recorder, sole_writer
 from beamtrack_collector.routers.site import Site
 from beamtrack_collector.routers.ssh import LoginError, credentials
+from beamtrack_collector.routers.store import open_store
 from beamtrack_collector.stream import DEFAULT_ADDRESS, Publisher
 
 COMMIT_SECONDS = 0.25
@@ -46,14 +47,14 @@ def collect(
             credentials(router)
         except LoginError as error:
             raise BeamtrackError(f"{router.name}: {error}") from error
-    clock = Clock()
     with (
         sole_writer(output),
         Publisher(stream, site.origin, keys) as publisher,
-        open_recorder(output, site, clock(), overwrite=overwrite) as recorder,
+        open_store(output, site, overwrite=overwrite) as store,
     ):
         publisher.map = site.map
-        status = _Run(site, recorder, publisher, clock, watcher).until(seconds, stop or Flag())
+        run = _Run(site, Recorder(store, site), publisher, watcher)
+        status = run.until(seconds, stop or Flag())
     if not status.sweeps:
         causes = [f"{name}: {cause}" for name, cause in status.alarms.items()]
         advice = causes[0] if causes else "`beamtrack doctor` finds the cause"
@@ -65,17 +66,15 @@ class _Run:
     """Everything but the polling happens in the caller's thread."""
 
     def __init__(
-        self, site: Site, recorder: Recorder, publisher: Publisher, clock: Clock, watcher: Watcher
+        self, site: Site, recorder: Recorder, publisher: Publisher, watcher: Watcher
     ) -> None:
         self._recorder, self._publisher = recorder, publisher
-        self._clock, self._watcher = clock, watcher
-        self._started = clock()
+        self._clock, self._watcher = recorder.clock, watcher
+        self._started = self._clock()
         self._health = Health(site, self._started)
         self._reports: SimpleQueue[Report] = SimpleQueue()
         self._pollers = [
-            Poller(
-                router, site.poll_rate, recorder.cursors.get(router.name), clock, self._reports.put
-            )
+            Poller(site, router, recorder.cursors.get(router.name), self._clock, self._reports.put)
             for router in site.routers
         ]
 
@@ -91,7 +90,7 @@ class _Run:
                 while (left := due - self._clock()) > 0:
                     self._handle_reports(left)
                 self._commit()
-                self._recorder.require_space()
+                self._recorder.store.require_space()
         finally:
             for poller in self._pollers:
                 poller.stop()
@@ -117,6 +116,10 @@ class _Run:
                 raise report
             if isinstance(report, Event):
                 self._record_event(report)
+            elif isinstance(report, Identity):
+                for reader, sweep in self._recorder.learn_address(*report):
+                    self._health.add_sweeps(reader, [sweep])
+                    fresh.append(sweep)
             else:
                 fresh += self._record_step(report)
         if fresh:
@@ -127,7 +130,7 @@ class _Run:
         if router not in self._recorder.cursors and router in self._health.had_fault:
             self._mark_gap(router, self._started, step.cursor.requested, "the first read")
         named, events = self._recorder.add_step(router, step)
-        self._health.add_sweeps(named)
+        self._health.add_sweeps(router, named)
         for event in events:
             self._show(event)
         return named
@@ -151,10 +154,13 @@ class _Run:
         self._record_event(Event(until, "gap", router, detail))
 
     def _commit(self) -> Status:
+        if correction := self._clock.correction():
+            self._record_event(correction)
         status, events = self._health.status(self._clock())
         for event in events:
             self._record_event(event)
-        self._recorder.commit()
+        if lock := self._recorder.commit():
+            self._record_event(lock)
         self._publisher.publish_health(status.routers)
         self._watcher(status)
         return status

@@ -3,15 +3,20 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Literal, NamedTuple
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import MAX_TIME_ERROR
-from beamtrack_collector.routers import ring, scripts
-from beamtrack_collector.routers.dumps import NO_DRIVER, NOT_PATCHED, FirmwareError, GarbledError
-from beamtrack_collector.routers.poller import Clock, Traffic, read_ring
+from beamtrack_collector.routers import dumps, ring, scripts
+from beamtrack_collector.routers.clock import Clock
+from beamtrack_collector.routers.dumps import FirmwareError, GarbledError, RadioDownError
+from beamtrack_collector.routers.names import Names, require_listed_rightly
+from beamtrack_collector.routers.poller import read_ring
+from beamtrack_collector.routers.probe import Probe, read_probe
 from beamtrack_collector.routers.site import Router, Site
-from beamtrack_collector.routers.ssh import Connection, LinkError, LoginError, Loop
+from beamtrack_collector.routers.ssh import Connection, LinkError, LoginError
+from beamtrack_collector.routers.traffic import Finding, flows
 from beamtrack_collector.stock_firmware import STOCK_SHA256, STOCK_VERSION
 
 LISTEN_SECONDS = 3.0
@@ -19,6 +24,10 @@ MAX_LISTEN_SECONDS = 600
 LOW_RATE = 1.0
 """Sweeps a second. Users see about 3."""
 FEW_SECTORS = 4
+NO_PASSWORD = (
+    "root has none, and anyone in range can log in, since the 60 GHz network is open and the "
+    "firewall off; run `passwd` on the router, and set password_env or password_file"
+)
 
 Verdict = Literal["ok", "warning", "failed"]
 
@@ -36,101 +45,159 @@ def examine(site: Site, seconds: float = LISTEN_SECONDS) -> dict[str, list[Check
         raise BeamtrackError(
             f"--seconds must be above 0 and at most {MAX_LISTEN_SECONDS}, not {seconds:g}"
         )
-    with ThreadPoolExecutor(len(site.routers)) as pool:
-        results = pool.map(lambda router: list(_checks(site, router, seconds)), site.routers)
-        return {router.name: checks for router, checks in zip(site.routers, results, strict=True)}
+    names = Names(site)
+    with ExitStack() as connections, ThreadPoolExecutor(len(site.routers)) as pool:
+        exams = [_Exam(site, router, names) for router in site.routers]
+        list(pool.map(lambda exam: exam.log_in(connections), exams))
+        for exam in exams:
+            if exam.probe:
+                names.learn(exam.router, exam.probe.address)
+        # All listen at once, since a riding router hears sweeps only while its access point sends.
+        list(pool.map(lambda exam: exam.listen(seconds), exams))
+    return {exam.router.name: exam.checks for exam in exams}
 
 
-def _checks(site: Site, router: Router, seconds: float) -> Iterator[Check]:
-    try:
-        connection = Connection(router)
-    except LinkError as error:
-        yield Check("reachable", "failed", str(error))
-        return
-    except LoginError as error:
-        yield Check("login", "failed", str(error))
-        return
-    yield Check("reachable", "ok", f"{router.address} port {router.port}")
-    yield Check("login", "ok", f"as {router.user}, with the host key in {router.known_hosts}")
-    with connection:
+class _Exam:
+    def __init__(self, site: Site, router: Router, names: Names) -> None:
+        self._site, self.router, self._names = site, router, names
+        self.checks: list[Check] = []
+        self.probe: Probe | None = None
+        self._connection: Connection | None = None
+        self._wrong_firmware: FirmwareError | None = None
+
+    def log_in(self, connections: ExitStack) -> None:
+        router = self.router
+        with self._failures(link="reachable"):
+            connection = connections.enter_context(Connection(router))
+            route = f", through {router.via}" if router.via else ""
+            self._add("reachable", "ok", f"{router.address} port {router.port}{route}")
+            self._add("login", "ok", f"as {router.user}, with the host key in {router.known_hosts}")
+            self.probe = probe = read_probe(connection.loop(scripts.PROBE))
+            if probe.no_password:
+                self._add("password", "warning", NO_PASSWORD)
+            if not probe.dump:
+                self._add("driver", "failed", dumps.NO_DRIVER)
+                return
+            if probe.old_driver:
+                self._add("driver", "warning", dumps.OLD_DRIVER)
+            else:
+                self._add("driver", "ok", probe.dump)
+            if not probe.up:
+                raise RadioDownError(dumps.OLD_DRIVER if probe.old_driver else dumps.RADIO_DOWN)
+            self._add("radio", "ok", f"{scripts.INTERFACE} is up, as {probe.address}")
+            try:
+                require_listed_rightly(self._site, router, probe.address)
+            except LoginError as error:
+                self._add("rides on", "failed", str(error))
+                return
+            self._connection = connection
+
+    def listen(self, seconds: float) -> None:
+        if not (self._connection and self.probe):
+            return
+        with self._failures(link="link"):
+            if self.probe.firmware == STOCK_SHA256:
+                self._wrong_firmware = FirmwareError(dumps.NOT_PATCHED)
+            steps, findings = self._listen(self._connection, seconds)
+            sweeps = [sweep for step in steps for sweep in step.sweeps]
+            self.checks.append(self._peers({*self.probe.peers, *(s.source for s in sweeps)}))
+            self.checks += map(_traffic, findings)
+            if self._wrong_firmware:
+                raise self._wrong_firmware
+            digest = self.probe.firmware[:16] or "unknown"
+            self._add("firmware", "ok", f"not the stock {STOCK_VERSION}; sha256 {digest}")
+            listed = [sweep for sweep in sweeps if self._names.link(self.router.name, sweep.source)]
+            self.checks.append(_rate(self.router, len(listed), seconds))
+            if listed:
+                unusable = sum(step.unusable for step in steps)
+                self.checks += [_values(listed, unusable), _timing(listed, steps)]
+
+    def _listen(
+        self, connection: Connection, seconds: float
+    ) -> tuple[list[ring.Step], list[Finding]]:
+        """The traffic goes on whatever the firmware: it tests the link, and feeds the other end."""
+        clock, traffic = Clock(), flows(connection, self.router)
+        loop = connection.loop(scripts.POLL)
+        steps: list[ring.Step] = []
+        due = clock()
+        end = due + seconds
+        while (now := clock()) < end or not (steps or self._wrong_firmware):
+            try:
+                if not self._wrong_firmware:
+                    read = read_ring(loop, clock)
+                    last = steps[-1].cursor if steps else None
+                    steps.append(ring.advance(last, read) if last else ring.Step(ring.begin(read)))
+            except FirmwareError as error:
+                self._wrong_firmware = error
+            for flow in traffic:
+                flow.send_if_due(now)
+            due = max(due + 1 / self._site.poll_rate, now)
+            time.sleep(max(due - clock(), 0))
+        if steps:
+            steps.append(ring.finish(steps[-1].cursor, now))
+        return steps, [finding for flow in traffic if (finding := flow.finding())]
+
+    def _peers(self, present: set[str]) -> Check:
+        router = self.router
+        title = "joined" if router.rides_on else "station"
+        if not present:
+            fix = "run `beamtrack setup` for both ends, and keep them in sight"
+            return Check(title, "failed", f"none is associated; {fix}")
+        links = {address: self._names.link(router.name, address) for address in present}
+        ends = [link.router if router.rides_on else link.station for link in links.values() if link]
+        strangers = sorted(address for address in present if not self._names.knows(address))
+        if ends and not strangers:
+            return Check(title, "ok", ", ".join(sorted(ends)))
+        if router.rides_on:
+            fix = "list its access point under [routers], and mend the login there"
+        elif self._names.complete:
+            fix = "add it to [stations]"
+        else:
+            fix = "mend the login to its router, or add it to [stations]"
+        text = f"{', '.join(strangers or sorted(present))} would not be recorded; {fix}"
+        return Check(title, "warning" if ends else "failed", text)
+
+    def _add(self, name: str, verdict: Verdict, text: str) -> None:
+        self.checks.append(Check(name, verdict, text))
+
+    @contextmanager
+    def _failures(self, link: str) -> Iterator[None]:
+        """Turn an error into a failed check. `link` names the one that a lost connection fails."""
         try:
-            yield from _checks_after_login(site, router, connection, seconds)
-        except FirmwareError as error:
-            yield Check("firmware", "failed", str(error))
-        except GarbledError as error:
-            yield Check("dump", "failed", f"{error}; flash lede-ad7200, whose format is known")
+            yield
         except LinkError as error:
-            yield Check("link", "failed", str(error))
+            self._add(link, "failed", str(error))
+        except LoginError as error:
+            self._add("login", "failed", str(error))
+        except RadioDownError as error:
+            self._add("radio", "failed", str(error))
+        except (FirmwareError, GarbledError) as error:
+            if self.probe and self.probe.old_driver:
+                self._add("driver", "failed", dumps.OLD_DRIVER)
+            elif isinstance(error, GarbledError):
+                self._add("dump", "failed", f"{error}; {dumps.UNKNOWN_DRIVER}")
+            else:
+                self._add("firmware", "failed", str(error))
 
 
-def _checks_after_login(
-    site: Site, router: Router, connection: Connection, seconds: float
-) -> Iterator[Check]:
-    found = _probe(connection.loop(scripts.PROBE))
-    if not found["dump"]:
-        yield Check("driver", "failed", NO_DRIVER)
-        return
-    yield Check("driver", "ok", found["dump"][0])
-    if STOCK_SHA256 in found["firmware"]:
-        raise FirmwareError(NOT_PATCHED)
-    traffic = [Traffic(connection, router, station) for station in router.traffic]
-    steps = _listen(connection.loop(scripts.POLL), traffic, 1 / site.poll_rate, seconds)
-    sweeps = [sweep for step in steps for sweep in step.sweeps]
-    digest = "".join(found["firmware"])[:16] or "unknown"
-    yield Check("firmware", "ok", f"not the stock {STOCK_VERSION}; sha256 {digest}")
-    yield _stations(site, {*found["station"], *(sweep.source for sweep in sweeps)})
-    yield from (Check("traffic", "failed", flow.problem) for flow in traffic if flow.problem)
-    listed = [sweep for sweep in sweeps if not site.stations or sweep.source in site.stations]
-    yield _rate(router, len(listed), seconds)
-    if listed:
-        yield _values(listed, sum(step.unusable for step in steps))
-        yield _timing(listed, steps)
-
-
-def _probe(loop: Loop) -> dict[str, list[str]]:
-    loop.request()
-    found: dict[str, list[str]] = {"dump": [], "firmware": [], "station": []}
-    for line in loop.reply().output.decode("ascii", "replace").splitlines():
-        key, _, value = line.partition(" ")
-        if key in found and value.isprintable():
-            found[key].append(value.lower())
-    return found
-
-
-def _listen(loop: Loop, traffic: list[Traffic], period: float, seconds: float) -> list[ring.Step]:
-    clock = Clock()
-    steps = [ring.Step(ring.begin(read_ring(loop, clock)))]
-    end = clock() + seconds
-    while (now := clock()) < end:
-        for flow in traffic:
-            flow.send_if_due(now)
-        time.sleep(max(steps[-1].cursor.requested + period - now, 0))
-        steps.append(ring.advance(steps[-1].cursor, read_ring(loop, clock)))
-    return [*steps, ring.finish(steps[-1].cursor, now)]
-
-
-def _stations(site: Site, present: set[str]) -> Check:
-    if not present:
-        fix = f"bring up {scripts.INTERFACE} at both ends, with a beacon interval of 100"
-        return Check("station", "failed", f"none is associated; {fix}")
-    names = site.stations or {address: address for address in present}
-    listed = ", ".join(sorted(names[address] for address in present & names.keys()))
-    if unlisted := ", ".join(sorted(present - names.keys())):
-        text = f"{unlisted} would not be recorded; add it to [stations]"
-        return Check("station", "warning" if listed else "failed", text)
-    return Check("station", "ok", listed)
+def _traffic(finding: Finding) -> Check:
+    verdict: Verdict = "warning" if finding.fallback else "ok" if finding.tool else "failed"
+    return Check("traffic", verdict, finding.text)
 
 
 def _rate(router: Router, sweeps: int, seconds: float) -> Check:
     text = f"{sweeps / seconds:.1f} sweeps a second"
     if sweeps >= LOW_RATE * seconds:
         return Check("sweep rate", "ok", text)
-    if not router.traffic:
-        fix = 'an idle link gives none, so set traffic = ["the station\'s IP address"]'
-    elif router.traffic_tool == "ping":
-        fix = 'set traffic_tool = "iperf3" and run `iperf3 -s` on the station'
+    sender = router.access_point or router
+    if not sender.traffic:
+        fix = f'an idle link gives none, so set traffic = ["STATION_IP"] for {sender.name}'
+    elif sender.traffic_tool == "ping":
+        fix = f"pings may cause none, so remove traffic_tool from {sender.name}"
     else:
-        fix = "check the line of sight, and that the beacon interval is 100"
+        fix = (
+            f"check {sender.name}'s traffic, the line of sight, and that the beacon interval is 100"
+        )
     return Check("sweep rate", "warning" if sweeps else "failed", f"{text}; {fix}")
 
 

@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import UNKNOWN_DIRECTION
+from beamtrack_collector.routers.scripts import DOWN
 
 RING_ROWS = 256
 COUNTER_RANGE = 1 << 32
@@ -21,7 +22,13 @@ NOISE_SHARE = 0.75
 SOURCES_PER_PEER = 4
 """v4 firmware under the v5 driver shows sectors as sources, so at least this many for each peer."""
 
-NO_DRIVER = "there is no sweep_dump file, so the driver is the stock one; flash lede-ad7200"
+_FLASH = "flash lede-ad7200 v0.2.0 or later"
+NO_DRIVER = f"there is no sweep_dump file, so the driver is the stock one; {_FLASH}"
+OLD_DRIVER = (
+    f"the driver is that of lede-ad7200 v0.1, which misreads the patched 5.2.0.18; {_FLASH}"
+)
+UNKNOWN_DRIVER = f"{_FLASH}, whose format is known"
+RADIO_DOWN = f"{DOWN}, as after a reboot; `beamtrack setup` brings it up, then and at every boot"
 _INSTALL = "install the patched 5.2.0.18 with `beamtrack firmware install`"
 NOT_PATCHED = f"the firmware is not patched, so the dump holds no measurements; {_INSTALL}"
 WRONG_VERSION = f"v4 firmware (4.1.0.55) runs under the v5 driver, which misreads it; {_INSTALL}"
@@ -71,6 +78,10 @@ class FirmwareError(BeamtrackError):
     """The router's driver or firmware gives no measurements."""
 
 
+class RadioDownError(BeamtrackError):
+    """The 60 GHz interface is down or starting, so no firmware runs."""
+
+
 class Dump(NamedTuple):
     rows: list[str]
     """Oldest first, not yet parsed."""
@@ -81,6 +92,8 @@ class Dump(NamedTuple):
 def split_dump(status: int, output: bytes) -> Dump:
     """Check the outline of what `cat sweep_dump` gave."""
     text = output.decode("latin-1")
+    if status and DOWN in text:
+        raise RadioDownError(RADIO_DOWN)
     if status and "No such file" in text:
         raise FirmwareError(NO_DRIVER)
     if status and "not permitted" in text:
@@ -156,4 +169,4 @@ def check_firmware(rows: list[str]) -> None:
     impossible = sum(frame[SNR] is None for frame in frames) if is_v5 else 0
     most = NOISE_SHARE * len(frames)
     if impossible > most or sources > max(MAX_PLAUSIBLE_SOURCES, most):
-        raise FirmwareError(NOT_PATCHED)
+        raise FirmwareError(NOT_PATCHED if is_v5 else OLD_DRIVER)

@@ -13,7 +13,7 @@ from beamtrack_collector.stream import RouterHealth
 RATE_SECONDS = 5.0
 SILENT_SECONDS = 5.0
 """A router or a station without a sweep for this long raises an alarm."""
-_SILENT_REMEDY = "check that it is associated and listed, and set `traffic` in the site file"
+_SILENT_REMEDY = "`beamtrack doctor` checks the association, the listing and the traffic"
 _SLOW_CAUSE = f"reads take so long that sweeps are dated worse than {MAX_TIME_ERROR} s; use a cable"
 
 
@@ -76,7 +76,10 @@ class Health:
     def __init__(self, site: Site, now: float) -> None:
         self._started = now
         self._routers = {router.name: _RecentSweeps(router.name, now) for router in site.routers}
-        self._stations = {name: _RecentSweeps(name, now) for name in (site.stations or {}).values()}
+        self._carriers = {r.name: r.rides_on for r in site.routers if r.rides_on}
+        stations = [*(site.stations or {}).values(), *self._carriers.values()]
+        self._stations = {name: _RecentSweeps(name, now) for name in stations}
+        self._standing_alarms: dict[str, str] = {}
         self._lost = dict.fromkeys(self._routers, 0)
         self.sweeps = self._poorly_dated = 0
         self.had_fault: set[str] = set()
@@ -84,11 +87,11 @@ class Health:
         self.states = dict.fromkeys(self._routers, ("connecting", ""))
         """Each router's state, and its cause if that is a fault."""
 
-    def add_sweeps(self, named: list[NamedSweep]) -> None:
-        for sweep, router, station in named:
+    def add_sweeps(self, reader: str, named: list[NamedSweep]) -> None:
+        for sweep, (_, station, _) in named:
             if station not in self._stations:
                 self._stations[station] = _RecentSweeps(station, sweep.arrival)
-            self._routers[router].add(sweep)
+            self._routers[reader].add(sweep)
             self._stations[station].add(sweep)
             self.sweeps += 1
             self._poorly_dated += sweep.time_error > MAX_TIME_ERROR
@@ -102,6 +105,11 @@ class Health:
         elif event.kind in FAULTS.values():
             self.states[event.router] = (event.kind, event.detail["cause"])
             self.had_fault.add(event.router)
+        elif event.kind == "clock":
+            wrong = abs(event.detail["ahead"]) > MAX_TIME_ERROR
+            self._standing_alarms["clock"] = event.detail["cause"] if wrong else ""
+        elif event.kind in ("locked", "unlocked"):
+            self._standing_alarms["recording"] = event.detail.get("cause", "")
 
     def status(self, now: float) -> tuple[Status, list[Event]]:
         """Also gives an event for each router or station that has just fallen silent."""
@@ -110,7 +118,8 @@ class Health:
             _, rate, age, sectors = recent.sweep_rate(now, self._started)
             state, cause = self.states[name]
             if state == "ok" and recent.is_silent(now):
-                state, cause = "silent", f"hears no station; {_SILENT_REMEDY}"
+                other_end = "access point" if name in self._carriers else "station"
+                state, cause = "silent", f"hears no {other_end}; {_SILENT_REMEDY}"
                 if not recent.was_silent:
                     events.append(Event(now, "silent", name, {"cause": cause}))
             elif state == "ok" and recent.is_poorly_dated(now):
@@ -125,6 +134,7 @@ class Health:
                 if not recent.was_silent:
                     events.append(Event(now, "silent", "", {"station": name, "cause": cause}))
             recent.was_silent = silent
+        alarms |= {name: cause for name, cause in self._standing_alarms.items() if cause}
         stations = [recent.sweep_rate(now, self._started) for recent in self._stations.values()]
         totals = (now - self._started, self.sweeps, self._poorly_dated)
         return Status(*totals, routers, stations, alarms), events

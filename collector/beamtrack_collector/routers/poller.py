@@ -1,27 +1,30 @@
 """The thread that keeps reading one router, whatever happens to the link."""
 
 import threading
-import time
 from collections.abc import Callable
-from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Event
 from beamtrack_collector.routers import ring, scripts
-from beamtrack_collector.routers.dumps import FirmwareError, GarbledError, split_dump
-from beamtrack_collector.routers.site import Router
+from beamtrack_collector.routers.clock import Clock
+from beamtrack_collector.routers.dumps import (
+    OLD_DRIVER,
+    FirmwareError,
+    GarbledError,
+    RadioDownError,
+    split_dump,
+)
+from beamtrack_collector.routers.names import require_listed_rightly
+from beamtrack_collector.routers.probe import read_probe
+from beamtrack_collector.routers.site import Router, Site
 from beamtrack_collector.routers.ssh import Connection, LinkError, LoginError, Loop, StallError
+from beamtrack_collector.routers.traffic import FAILED_BURSTS, Finding, Traffic, flows
 
 FIRST_RETRY_SECONDS = 0.1
 LAST_RETRY_SECONDS = 5.0
-BURST_SECONDS = 0.1
-"""The least time from one burst of traffic to the next."""
-FAILED_BURSTS = 3
-"""Traffic counts as failing after this many in a row: one lost ping means nothing."""
-FAILING_BURST_SECONDS = 1.0
-"""The pause between bursts while traffic is failing."""
-COMMAND_NOT_FOUND = 127
+LAST_RETRY_SECONDS_RIDING = 1.0
+"""A robot drives out of sight and back as a matter of course."""
 
 FAULTS: dict[type[BeamtrackError], str] = {
     LinkError: "disconnected",
@@ -29,21 +32,9 @@ FAULTS: dict[type[BeamtrackError], str] = {
     LoginError: "refused",
     GarbledError: "garbled",
     FirmwareError: "firmware",
+    RadioDownError: "down",
 }
 """The kind of event that each error is recorded as."""
-
-
-class Clock:
-    """Unix seconds that never step: the wall clock is consulted once."""
-
-    # Linux's monotonic clock stands still while a laptop sleeps.
-    _SOURCE = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-
-    def __init__(self) -> None:
-        self._offset = time.time() - time.clock_gettime(self._SOURCE)
-
-    def __call__(self) -> float:
-        return self._offset + time.clock_gettime(self._SOURCE)
 
 
 class PollResult(NamedTuple):
@@ -51,7 +42,13 @@ class PollResult(NamedTuple):
     step: ring.Step
 
 
-Report = PollResult | Event | Exception
+class Identity(NamedTuple):
+    router: Router
+    address: str
+    """The MAC address of its 60 GHz interface."""
+
+
+Report = PollResult | Identity | Event | Exception
 
 
 def read_ring(loop: Loop, clock: Clock) -> ring.Read:
@@ -62,48 +59,20 @@ def read_ring(loop: Loop, clock: Clock) -> ring.Read:
     return ring.Read(split_dump(status, output), requested, answered, boot)
 
 
-class Traffic:
-    """Keeps the router sending to one station, without ever making the caller wait."""
-
-    def __init__(self, connection: Connection, router: Router, station: IPv4Address) -> None:
-        self._loop = connection.loop(scripts.traffic(router.traffic_tool, station))
-        self._tool, self._station = router.traffic_tool, station
-        self._busy, self._due = False, 0.0
-        self.failures = 0
-        self.problem = ""
-        """What to do about the last burst, if it failed."""
-
-    def send_if_due(self, now: float) -> None:
-        if self._busy and (reply := self._loop.reply_if_ready()):
-            self._busy = False
-            self.failures = self.failures + 1 if reply.status else 0
-            self.problem = self._explain(reply.status) if reply.status else ""
-            if self.failures >= FAILED_BURSTS:
-                self._due = now + FAILING_BURST_SECONDS
-        if not self._busy and now >= self._due:
-            self._loop.request()
-            self._busy, self._due = True, now + BURST_SECONDS
-
-    def _explain(self, status: int) -> str:
-        if status == COMMAND_NOT_FOUND:
-            return f"the router has no {self._tool}; install it or choose another traffic_tool"
-        server = " and that it runs `iperf3 -s`" if self._tool == "iperf3" else ""
-        return f"{self._tool} does not reach {self._station}; check the station's address{server}"
-
-
 class Poller(threading.Thread):
     """Reports each read's `PollResult`, each fault's `Event`, and any exception that is a bug."""
 
     def __init__(
         self,
+        site: Site,
         router: Router,
-        rate: float,
         cursor: ring.Cursor | None,
         clock: Clock,
         report: Callable[[Report], None],
     ) -> None:
         super().__init__(name=f"poll {router.name}", daemon=True)
-        self._router, self._period, self._cursor = router, 1 / rate, cursor
+        self._site, self._router, self._cursor = site, router, cursor
+        self._period = 1 / site.poll_rate
         self._clock, self._report = clock, report
         self._stopping = threading.Event()
         self._connection: Connection | None = None
@@ -116,25 +85,40 @@ class Poller(threading.Thread):
 
     def run(self) -> None:
         pause = FIRST_RETRY_SECONDS
+        longest = LAST_RETRY_SECONDS_RIDING if self._router.rides_on else LAST_RETRY_SECONDS
         while not self._stopping.is_set():
             began = self._clock()
             try:
                 with Connection(self._router) as self._connection:
-                    self._poll(self._connection)
+                    self._serve(self._connection)
             except tuple(FAULTS) as error:
                 self._report_state(FAULTS[type(error)], str(error))
+                # Another attempt at a lost link is cheap; one at a wrong password or firmware is
+                # a whole login.
+                limit = longest if isinstance(error, LinkError) else LAST_RETRY_SECONDS
             except Exception as error:
                 self._report(error)
                 return
+            else:
+                return
             if self._clock() - began > 2 * LAST_RETRY_SECONDS:
                 pause = FIRST_RETRY_SECONDS
-            self._stopping.wait(pause)
+            self._stopping.wait(min(pause, limit))
             pause = min(2 * pause, LAST_RETRY_SECONDS)
+
+    def _serve(self, connection: Connection) -> None:
+        probe = read_probe(connection.loop(scripts.PROBE))
+        require_listed_rightly(self._site, self._router, probe.address)
+        self._report(Identity(self._router, probe.address))
+        try:
+            self._poll(connection)
+        except FirmwareError as error:
+            raise FirmwareError(OLD_DRIVER if probe.old_driver else str(error)) from error
 
     def _poll(self, connection: Connection) -> None:
         loop = connection.loop(scripts.POLL)
-        # Each flow, with the problem that was last reported of it.
-        traffic = {Traffic(connection, self._router, to): "" for to in self._router.traffic}
+        # Each flow, with what was last reported of it.
+        traffic: dict[Traffic, Finding | None] = dict.fromkeys(flows(connection, self._router))
         due = self._clock()
         while not self._stopping.is_set():
             try:
@@ -146,9 +130,11 @@ class Poller(threading.Thread):
             now = self._clock()
             for flow, reported in traffic.items():
                 flow.send_if_due(now)
-                traffic[flow] = flow.problem if flow.failures >= FAILED_BURSTS else ""
-                if traffic[flow] and not reported:
-                    self._report(Event(now, "traffic", self._router.name, {"cause": flow.problem}))
+                if (finding := flow.finding(FAILED_BURSTS)) and finding != reported:
+                    traffic[flow] = finding
+                    kind = "sending" if finding.tool else "traffic"
+                    detail = {"tool": finding.tool, "cause": finding.text}
+                    self._report(Event(now, kind, self._router.name, detail))
             due = max(due + self._period, now)
             self._stopping.wait(due - now)
 

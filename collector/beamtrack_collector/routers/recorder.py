@@ -1,25 +1,29 @@
-"""The collector's recording, in which sweeps, frame counts and cursors are stored together."""
+"""Accounts for every frame that is read, and stores sweeps, counts and cursors together."""
 
 import fcntl
 import os
-import shutil
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryFile
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_writable
-from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.records import Event
 from beamtrack_collector.routers import ring
-from beamtrack_collector.routers.site import Site
+from beamtrack_collector.routers.clock import Clock
+from beamtrack_collector.routers.names import Names
+from beamtrack_collector.routers.site import Router, Site
+from beamtrack_collector.routers.store import Store
 
-RESERVE_BYTES = 1 << 20
-"""Left free beyond the size of the log, so that a full disk still lets the file close whole."""
 MAX_UNLISTED = 256
+WAIT_SECONDS = 10.0
+"""How long sweeps from an unknown address wait for a router to tell that the address is its own."""
+MAX_WAITING_SWEEPS = 10_000
+LOCKED_SECONDS = 2.0
+"""A shorter lock, as `align` takes, is not worth an event."""
+LOCKED = "another program holds the recording's write lock; sweeps wait in memory until it lets go"
 
 
 class Recorder:
@@ -28,15 +32,21 @@ class Recorder:
     So a run that continues after a kill neither repeats a sweep nor skips one uncounted.
     """
 
-    def __init__(self, recording: RecordingWriter, site: Site) -> None:
-        self._recording, self._stations = recording, site.stations
-        stored = recording.metadata
-        self.cursors = {name: ring.Cursor(*row) for name, row in stored["cursors"].items()}
+    def __init__(self, store: Store, site: Site) -> None:
+        self.store, self._names = store, Names(site)
+        stored = store.metadata
+        self.cursors = {name: ring.Cursor(*row) for name, row in stored.get("cursors", {}).items()}
+        end = max((cursor.requested for cursor in self.cursors.values()), default=0.0)
+        self.clock = Clock.continuing(end, stored.get("clock_ahead", 0.0))
         self._frames = {name: Counter(row) for name, row in stored.get("frames", {}).items()}
-        self.unlisted: Counter[str] = Counter(stored.get("unlisted", {}))
+        self._unlisted: Counter[str] = Counter(stored.get("unlisted", {}))
         """Sweeps by address, of the stations that the site file leaves out."""
+        self._first_heard = dict.fromkeys(self._unlisted, 0.0)
+        self._announced = set(self._unlisted)
+        self._waiting: deque[tuple[str, ring.Sweep]] = deque(maxlen=MAX_WAITING_SWEEPS)
         self._sweeps: list[ring.NamedSweep] = []
         self._events: list[Event] = []
+        self._committed, self._locked = self.clock(), False
 
     def add_event(self, event: Event) -> None:
         self._events.append(event)
@@ -51,39 +61,67 @@ class Recorder:
         frames["lost"] += sum(event.detail.get("frames", 0) for event in step.events)
         named, events = [], [replace(event, router=router) for event in step.events]
         for sweep in step.sweeps:
-            station = self._stations.get(sweep.source) if self._stations else sweep.source
-            frames["recorded" if station else "unlisted"] += len(sweep.snr)
-            if station:
-                named.append((sweep, router, station))
-            elif sweep.source in self.unlisted:
-                self.unlisted[sweep.source] += 1
-            elif len(self.unlisted) < MAX_UNLISTED:
-                self.unlisted[sweep.source] = 1
-                cause = f"{sweep.source} is heard but not recorded; add it to [stations]"
-                events.append(Event(sweep.arrival, "unlisted", router, {"cause": cause}))
+            link = self._names.link(router, sweep.source)
+            frames["recorded" if link else "unlisted"] += len(sweep.snr)
+            if link:
+                named.append((sweep, link))
+            elif not self._names.knows(sweep.source):
+                events += self._add_unlisted(router, sweep)
         self._sweeps += named
         self._events += events
         return named, events
 
-    def commit(self) -> None:
-        recording = self._recording
-        with recording.transaction():
-            recording.add_sweeps(ring.as_columns(self._sweeps))
-            for event in self._events:
-                recording.add_event(event)
-            recording.set_metadata("cursors", self.cursors)
-            recording.set_metadata("frames", self._frames)
-            recording.set_metadata("unlisted", self.unlisted)
-        self._sweeps, self._events = [], []
+    def learn_address(self, router: Router, address: str) -> list[tuple[str, ring.NamedSweep]]:
+        """Returns the sweeps that waited for this address, each with the router that read it."""
+        self._names.learn(router, address)
+        now, named = self.clock(), []
+        for reader, sweep in self._waiting:
+            link = self._names.link(reader, sweep.source)
+            if link and sweep.source == address and now - sweep.arrival < WAIT_SECONDS:
+                self._frames[reader].update(recorded=len(sweep.snr), unlisted=-len(sweep.snr))
+                self._unlisted -= Counter([address])
+                named.append((reader, (sweep._replace(arrival=now), link)))
+        others = [waiting for waiting in self._waiting if waiting[1].source != address]
+        self._waiting = deque(others, MAX_WAITING_SWEEPS)
+        self._sweeps += [sweep for _, sweep in named]
+        return named
 
-    def require_space(self) -> None:
-        path = self._recording.path
-        log = Path(f"{path.resolve()}-wal")
-        if shutil.disk_usage(log.parent).free < RESERVE_BYTES + log.stat().st_size:
-            raise BeamtrackError(
-                f"{path}: the disk is full; what was recorded is kept, "
-                "so free some space and run the same command to continue"
-            )
+    def commit(self) -> Event | None:
+        """Returns an event, not yet added, when a lasting lock on the file begins or ends."""
+        metadata = {
+            "cursors": self.cursors,
+            "frames": self._frames,
+            "unlisted": self._unlisted,
+            "clock_ahead": self.clock.ahead,
+        }
+        self.store.add(ring.as_columns(self._sweeps), self._events, metadata)
+        self._sweeps, self._events = [], []
+        now, was_locked = self.clock(), self._locked
+        if self.store.commit():
+            self._committed = now
+        self._locked = now - self._committed > LOCKED_SECONDS
+        if self._locked == was_locked:
+            return None
+        return (
+            Event(now, "locked", detail={"cause": LOCKED})
+            if self._locked
+            else Event(now, "unlocked")
+        )
+
+    def _add_unlisted(self, router: str, sweep: ring.Sweep) -> list[Event]:
+        source = sweep.source
+        if not self._names.complete:
+            self._waiting.append((router, sweep))
+        if source not in self._first_heard and len(self._first_heard) >= MAX_UNLISTED:
+            return []
+        self._unlisted[source] += 1
+        waited = sweep.arrival - self._first_heard.setdefault(source, sweep.arrival)
+        if source in self._announced or not (self._names.complete or waited > WAIT_SECONDS):
+            return []
+        self._announced.add(source)
+        fix = "add it to [stations]" if self._names.complete else "`beamtrack doctor` says why"
+        cause = f"{source} is heard but not recorded; {fix}"
+        return [Event(sweep.arrival, "unlisted", router, {"cause": cause})]
 
 
 @contextmanager
@@ -103,49 +141,3 @@ def sole_writer(path: Path) -> Iterator[None]:
             yield
         finally:
             lock.unlink(missing_ok=True)
-
-
-@contextmanager
-def open_recorder(path: Path, site: Site, now: float, *, overwrite: bool) -> Iterator[Recorder]:
-    """Start a recording, or continue one of this site. A new one that stays empty is removed."""
-    identity = {"map": site.map, "origin": site.origin}
-    if new := overwrite or not path.exists():
-        with RecordingWriter.building(path, overwrite=overwrite) as recording:
-            for key, value in identity.items():
-                recording.set_metadata(key, value)
-            recording.set_metadata("cursors", {})
-    else:
-        with Recording(path) as recording:
-            _require_continuable(recording, identity, now)
-    empty = False
-    try:
-        with RecordingWriter(path) as recording, TemporaryFile(dir=path.parent) as reserve:
-            try:
-                recorder = Recorder(recording, site)
-                recorder.require_space()
-                # Freed just before the recording closes, so that its log can be folded in even
-                # if another program has filled the disk at once.
-                os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
-                yield recorder
-            finally:
-                empty = new and recording.span is None
-    finally:
-        if empty:
-            path.unlink()
-
-
-def _require_continuable(recording: Recording, identity: dict[str, str], now: float) -> None:
-    stored, remedy = recording.metadata, "choose another name or pass --overwrite"
-    if "cursors" not in stored:
-        raise BeamtrackError(f"{recording.path}: already exists, and not from collect; {remedy}")
-    for key, value in identity.items():
-        if stored.get(key) != value:
-            raise BeamtrackError(
-                f"{recording.path}: has the {key} {stored.get(key)!r}, not {value!r}; {remedy}"
-            )
-    last = max((ring.Cursor(*row).requested for row in stored["cursors"].values()), default=now)
-    if last > now:
-        raise BeamtrackError(
-            f"{recording.path}: ends {last - now:.1f} s ahead of this machine's clock; "
-            "wait, set the clock, or choose another name"
-        )

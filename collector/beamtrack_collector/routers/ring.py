@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamtrack_collector.records import Event, Sweeps
+from beamtrack_collector.records import Event, Sender, Sweeps
 from beamtrack_collector.routers.dumps import (
     COUNTDOWN,
     COUNTER,
@@ -50,8 +50,13 @@ class Sweep(NamedTuple):
     snr: dict[int, float]
 
 
-NamedSweep = tuple[Sweep, str, str]
-"""A sweep, its router and its station."""
+class Link(NamedTuple):
+    router: str
+    station: str
+    sender: Sender = "station"
+
+
+NamedSweep = tuple[Sweep, Link]
 
 
 class Read(NamedTuple):
@@ -230,14 +235,15 @@ def _estimated_times(count: int, span: Span) -> list[tuple[float, float, float]]
 
 def as_columns(named: Sequence[NamedSweep]) -> Sweeps:
     """Sweeps as a recording and the stream take them."""
-    sweeps = [sweep for sweep, _, _ in named]
+    sweeps = [sweep for sweep, _ in named]
     sectors = sorted({sector for sweep in sweeps for sector in sweep.snr})
     return Sweeps.build(
         [sweep.time for sweep in sweeps],
         sectors,
         [[sweep.snr.get(sector, np.nan) for sector in sectors] for sweep in sweeps],
-        router=[router for _, router, _ in named],
-        station=[station for _, _, station in named],
+        router=[link.router for _, link in named],
+        station=[link.station for _, link in named],
+        sender=[link.sender for _, link in named],
         direction=[sweep.direction for sweep in sweeps],
         time_error=[sweep.time_error for sweep in sweeps],
         arrival=[sweep.arrival for sweep in sweeps],

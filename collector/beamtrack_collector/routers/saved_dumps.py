@@ -64,7 +64,9 @@ def import_dumps(
     ):
 
         def store() -> None:
-            sweeps = ring.as_columns([(sweep, router, sweep.source) for sweep in waiting])
+            sweeps = ring.as_columns(
+                [(sweep, ring.Link(router, sweep.source)) for sweep in waiting]
+            )
             recording.add_sweeps(sweeps)
             summary.sweeps += len(sweeps)
             summary.well_dated += int(sweeps.well_dated.sum())

@@ -3,8 +3,10 @@
 import os
 import re
 import tomllib
+from contextlib import suppress
 from difflib import get_close_matches
 from ipaddress import IPv4Address
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +16,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -28,11 +31,15 @@ MAX_SITE_BYTES = 1 << 20
 MAX_ROUTERS = 256
 MAX_STATIONS = 8
 """As many as a Talon lets associate."""
+FIRST_LINK_ADDRESS = IPv4Address("192.168.100.1")
+"""In the network that lede-ad7200's instructions give the 60 GHz link."""
 
 _SYNONYMS = {
     **dict.fromkeys(["host", "hostname", "ip"], "address"),
     **dict.fromkeys(["username", "login"], "user"),
     **dict.fromkeys(["identity", "identity_file", "key_file", "ssh_key"], "key"),
+    **dict.fromkeys(["jump", "jump_host", "proxy_jump", "proxyjump"], "via"),
+    **dict.fromkeys(["station", "robot", "on"], "rides_on"),
 }
 
 
@@ -89,10 +96,40 @@ class Router(_Table):
     password_file: File | None = None
     password_env: str | None = None
     traffic: list[IPv4Address] = Field([], max_length=MAX_STATIONS)
-    traffic_tool: Annotated[TrafficTool, BeforeValidator(lambda tool: str(tool).lower())] = "ping"
+    traffic_tool: Annotated[
+        TrafficTool | Literal["auto"], BeforeValidator(lambda tool: str(tool).lower())
+    ] = "auto"
+    rides_on: Name | None = None
+    """The station that carries this router. Without it, the router is an access point."""
+    via: Name | None = None
+    """The access point through which a riding router is reached."""
+    link_address: IPv4Address | None = None
+    """Of the 60 GHz interface. `Site` fills it in."""
     known_hosts: File
     timeout: float = Field(3.0, ge=0.1, le=600)
     """Seconds without a reply that make a stall."""
+    _access_point: "Router | None" = PrivateAttr(None)
+    _cabled_at: tuple[str, int] | None = PrivateAttr(None)
+
+    @property
+    def access_point(self) -> "Router | None":
+        """The router that a riding one joins."""
+        return self._access_point
+
+    @property
+    def jump_host(self) -> "Router | None":
+        return self._access_point if self.via and not self._cabled_at else None
+
+    @property
+    def endpoint(self) -> tuple[str, int]:
+        """Where to log in. The host key is pinned under `address` wherever that is."""
+        return self._cabled_at or (self.address, self.port)
+
+    def cabled_at(self, address: str) -> Self:
+        """The same router, while it is on a cable at another address."""
+        parts, copy = _split_address({"address": address, "user": self.user}), self.model_copy()
+        copy._cabled_at = (parts["address"], int(parts.get("port", 22)))
+        return copy
 
     @model_validator(mode="before")
     @classmethod
@@ -106,10 +143,14 @@ class Router(_Table):
             table["traffic"] = table["traffic"].replace(",", " ").split()
         if not all(isinstance(to, str | IPv4Address) for to in _as_list(table.get("traffic", []))):
             raise ValueError("`traffic` lists the stations' IP addresses, each in quotes")
+        if not isinstance(table.get("link_address", ""), str | IPv4Address):
+            raise ValueError("`link_address` is an IP address in quotes")
         return table | _split_address(table) if "address" in table else table
 
     @model_validator(mode="after")
-    def _one_password(self) -> Self:
+    def _consistent(self) -> Self:
+        if self.via and not self.rides_on:
+            raise ValueError("`via` is for the router on a robot; name that robot with `rides_on`")
         if self.password_file and self.password_env:
             raise ValueError("give password_file or password_env, not both")
         return self
@@ -159,11 +200,22 @@ class Site(_Table):
     """Reads a second. Slower reads could not date a sweep well enough to label it."""
     routers: list[Router] = Field(min_length=1, max_length=MAX_ROUTERS)
     stations: dict[str, Name] | None = None
-    """Names by lower-case MAC address. None records every station under its address."""
+    """Names by lower-case MAC address. With None and no riding router, all are recorded."""
 
     @property
     def origin(self) -> Literal["live", "simulated"]:
         return "simulated" if self.simulated else "live"
+
+    def chosen(self, names: list[str]) -> list[Router]:
+        """The routers to change: those named or, without names, all."""
+        if self.simulated:
+            raise BeamtrackError("the site's routers are virtual, and cannot be changed")
+        routers = {router.name: router for router in self.routers}
+        if unknown := [name for name in names if name not in routers]:
+            raise BeamtrackError(
+                f"the site has no router {unknown[0]!r}; choose from {', '.join(routers)}"
+            )
+        return [routers[name] for name in dict.fromkeys(names or routers)]
 
     @model_validator(mode="before")
     @classmethod
@@ -182,7 +234,10 @@ class Site(_Table):
         for values in ([r.name for r in routers], [f"{r.address}:{r.port}" for r in routers]):
             if twice := [value for value in values if values.count(value) > 1]:
                 raise ValueError(f"two routers are {twice[0]}; list each router once")
-        return routers
+        carriers = [router.rides_on for router in routers if router.rides_on]
+        if twice := [station for station in carriers if carriers.count(station) > 1]:
+            raise ValueError(f"two routers ride on {twice[0]}; give each a station of its own")
+        return _joined(_with_link_addresses(routers))
 
     @field_validator("stations", mode="before")
     @classmethod
@@ -198,6 +253,43 @@ class Site(_Table):
                 raise ValueError(f"{left!r} repeats an address or a name; list each station once")
             names[address] = name
         return names
+
+
+def _with_link_addresses(routers: list[Router]) -> list[Router]:
+    """Each has the address that the file gives or implies, or else the lowest that is free."""
+    given = {r.name: r.link_address for r in routers if r.link_address}
+    for router in routers:
+        if router.via:
+            with suppress(ValueError):
+                given.setdefault(router.name, IPv4Address(router.address))
+    stations = {address for router in routers for address in router.traffic}
+    for router in routers:
+        taken = {*given.values(), *(() if router.rides_on else stations)}
+        free = (FIRST_LINK_ADDRESS + step for step in count())
+        given.setdefault(router.name, next(address for address in free if address not in taken))
+    return [router.model_copy(update={"link_address": given[router.name]}) for router in routers]
+
+
+def _joined(routers: list[Router]) -> list[Router]:
+    """Give each riding router its access point, which sends it traffic unless told otherwise."""
+    points = {router.name: router for router in routers if not router.rides_on}
+    if not points:
+        raise ValueError("every router has `rides_on`; list their access point too")
+    joins: dict[str, str] = {}
+    for rider in (router for router in routers if router.rides_on):
+        senders = [name for name, point in points.items() if rider.link_address in point.traffic]
+        joins[rider.name] = rider.via or [*senders, *points][0]
+        if joins[rider.name] not in points:
+            raise ValueError(f"{rider.name}: `via` must name an access point: {', '.join(points)}")
+    for name, point in points.items():
+        riders = [router.link_address for router in routers if joins.get(router.name) == name]
+        if len(riders) > MAX_STATIONS:
+            raise ValueError(f"{name} takes {MAX_STATIONS} stations, not {len(riders)}")
+        if "traffic" not in point.model_fields_set:
+            points[name] = point.model_copy(update={"traffic": riders})
+    for router in routers:
+        router._access_point = points.get(joins.get(router.name, ""))
+    return [points.get(router.name, router) for router in routers]
 
 
 def _mac(text: str) -> str | None:

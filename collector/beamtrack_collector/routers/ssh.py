@@ -4,8 +4,8 @@ import logging
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple, Self
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, Self
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -19,7 +19,6 @@ LOGIN_SECONDS = 15.0
 MAX_REPLY_BYTES = 1 << 18
 """About ten times the size of a dump."""
 MAX_OUTPUT_BYTES = 16 << 20
-_CLOSED = "the connection closed; check the router's power and cable"
 
 # paramiko would print a traceback for each failure that it also raises.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -46,22 +45,35 @@ class Reply(NamedTuple):
     """Changes when the router reboots. Only a `Loop` reports it."""
 
 
+class Tunnel:
+    """A forwarded channel, as the socket of another connection."""
+
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self._channel = channel
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._channel, name)
+
+    def close(self) -> None:
+        # Closing a channel sends a message, which fails if the outer connection has just broken.
+        with suppress(paramiko.SSHException, OSError, EOFError):
+            self._channel.close()
+
+
 class Connection:
     """Logs in on creation. Errors name the cause and the remedy; callers add the router's name."""
 
     def __init__(self, router: Router) -> None:
         self._router = router
         self._loops: list[paramiko.Channel] = []
+        self._jump: Connection | None = None
         key, password = credentials(router)
-        try:
-            sock = socket.create_connection((router.address, router.port), router.timeout)
-        except (OSError, UnicodeError) as error:
-            raise LinkError(
-                f"cannot reach {router.address} port {router.port} "
-                f"({getattr(error, 'strerror', None) or error}); check its power, cable and address"
-            ) from error
-        # Without this, each small request waits 40 ms for a delayed acknowledgement.
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if jump_host := router.jump_host:
+            self._advice = f"check that it is on and in sight of {jump_host.name}"
+            self._jump, sock = self._tunnel(jump_host)
+        else:
+            self._advice = "check the router's power and cable"
+            sock = _connected_socket(router)
         # The Talon verifies only SHA-1 signatures of RSA keys, and does not announce that.
         self._transport = paramiko.Transport(
             sock, disabled_algorithms={"pubkeys": ["rsa-sha2-512", "rsa-sha2-256"]}
@@ -69,7 +81,9 @@ class Connection:
         try:
             with self._within(LOGIN_SECONDS):
                 self._transport.start_client()
-                _check_host_key(router, self._transport.get_remote_server_key())
+                self.first_contact = _check_host_key(
+                    router, self._transport.get_remote_server_key()
+                )
                 self._log_in(key, password)
         except BaseException:
             self.close()
@@ -83,6 +97,8 @@ class Connection:
 
     def close(self) -> None:
         """Also ends, with a LinkError, whatever another thread is waiting for."""
+        if self._jump:
+            self._jump.close()
         self._transport.close()
         self._transport.sock.close()
 
@@ -101,6 +117,17 @@ class Connection:
                 raise EOFError
             return Reply(status, output)
 
+    def output(self, script: str, stdin: bytes = b"", seconds: float = 60.0) -> str:
+        """Like `run`, for a script that fails with its last line as the cause."""
+        reply = self.run(script, stdin, seconds)
+        text = reply.output.decode("utf-8", "replace").strip()
+        if reply.status:
+            last = text.rpartition("\n")[2][:300]
+            raise BeamtrackError(
+                last if last and last.isprintable() else f"its shell said {last!a}"
+            )
+        return text
+
     def loop(self, script: str) -> "Loop":
         """Start one of `scripts` on a channel that lasts as long as the connection."""
         with self._within(LOGIN_SECONDS):
@@ -109,7 +136,26 @@ class Connection:
         # paramiko closes a channel when it is garbage-collected. If that happens while the next
         # channel opens, dropbear may close that one too, so keep a reference.
         self._loops.append(channel)
-        return Loop(channel)
+        return Loop(channel, self._advice)
+
+    def _tunnel(self, jump_host: Router) -> tuple["Connection", Any]:
+        """A login to the jump host, and a channel from there that serves as the socket."""
+        try:
+            jump = Connection(jump_host)
+        except (LinkError, LoginError) as error:
+            raise type(error)(f"its jump host {jump_host.name}: {error}") from error
+        router = self._router
+        try:
+            channel = jump._transport.open_channel(
+                "direct-tcpip", router.endpoint, ("", 0), timeout=router.timeout
+            )
+        except (paramiko.SSHException, OSError, EOFError) as error:
+            jump.close()
+            raise LinkError(
+                f"{jump_host.name} cannot reach {router.address} port {router.port}; "
+                f"{self._advice}, and that `beamtrack setup` has made it a station"
+            ) from error
+        return jump, Tunnel(channel)
 
     def _start(self, command: str) -> paramiko.Channel:
         channel = self._transport.open_session()
@@ -155,9 +201,9 @@ class Connection:
         # A damaged handshake surfaces as a ValueError from paramiko's decoding.
         except (paramiko.SSHException, OSError, EOFError, ValueError) as error:
             if late.is_set():
-                raise StallError(f"no answer in {seconds:g} s; restart the router") from error
+                raise StallError(f"no answer in {seconds:g} s; {self._advice}") from error
             cause = str(error) or "the connection closed"
-            raise LinkError(f"SSH failed ({cause!r}); check the port and the cable") from error
+            raise LinkError(f"SSH failed ({cause!r}); {self._advice}") from error
         finally:
             timer.cancel()
 
@@ -165,15 +211,15 @@ class Connection:
 class Loop:
     """The host's end of a script that does one job for each line that it is sent."""
 
-    def __init__(self, channel: paramiko.Channel) -> None:
-        self._channel = channel
+    def __init__(self, channel: paramiko.Channel, advice: str) -> None:
+        self._channel, self._advice = channel, advice
         self._received = b""
 
     def request(self) -> None:
         try:
             self._channel.sendall(b"\n")
         except (paramiko.SSHException, OSError, EOFError) as error:
-            raise LinkError(_CLOSED) from error
+            raise LinkError(f"the connection closed; {self._advice}") from error
 
     def reply(self) -> Reply:
         """Wait for the answer to `request`."""
@@ -192,13 +238,11 @@ class Loop:
             more = self._channel.recv(MAX_REPLY_BYTES)
         except TimeoutError as error:
             seconds = self._channel.gettimeout()
-            raise StallError(
-                f"no answer in {seconds:g} s; check the router's power and cable"
-            ) from error
+            raise StallError(f"no answer in {seconds:g} s; {self._advice}") from error
         except (paramiko.SSHException, OSError, EOFError):
             more = b""
         if not more:
-            raise LinkError(_CLOSED)
+            raise LinkError(f"the connection closed; {self._advice}")
         text = self._received = self._received + more
         if end := END_MARK.search(text, max(0, len(text) - MAX_END_MARK_BYTES)):
             self._received = b""
@@ -206,6 +250,20 @@ class Loop:
         if len(text) > MAX_REPLY_BYTES:
             raise LinkError("the reply does not end; check that this address is a Talon's")
         return None
+
+
+def _connected_socket(router: Router) -> socket.socket:
+    address, port = router.endpoint
+    try:
+        sock = socket.create_connection((address, port), router.timeout)
+    except (OSError, UnicodeError) as error:
+        raise LinkError(
+            f"cannot reach {address} port {port} "
+            f"({getattr(error, 'strerror', None) or error}); check its power, cable and address"
+        ) from error
+    # Without this, each small request waits 40 ms for a delayed acknowledgement.
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
 
 
 def credentials(router: Router) -> tuple[paramiko.PKey | None, str | None]:
@@ -232,22 +290,38 @@ def credentials(router: Router) -> tuple[paramiko.PKey | None, str | None]:
         ) from error
 
 
-def _check_host_key(router: Router, key: paramiko.PKey) -> None:
-    """Pin the key on first use, in OpenSSH's format, and refuse any other from then on."""
-    host = router.address if router.port == 22 else f"[{router.address}]:{router.port}"
+def forget_host_key(router: Router) -> None:
+    with _known_hosts_lock:
+        lines = router.known_hosts.read_bytes().splitlines(keepends=True)
+        host = _known_host(router).encode()
+        router.known_hosts.write_bytes(b"".join(x for x in lines if x.split()[:1] != [host]))
+
+
+def _known_host(router: Router) -> str:
+    return router.address if router.port == 22 else f"[{router.address}]:{router.port}"
+
+
+def _check_host_key(router: Router, key: paramiko.PKey) -> bool:
+    """Pin the key on first use, in OpenSSH's format, and refuse any other from then on.
+
+    Returns whether this is the first use.
+    """
+    host = _known_host(router)
     entry, path = [host, key.get_name(), key.get_base64()], router.known_hosts
     try:
         with _known_hosts_lock:
             text = path.read_text("utf-8-sig", "replace") if path.exists() else ""
             lines = [line.split()[:3] for line in text.splitlines()]
-            if not any(line[:1] == [host] for line in lines):
+            if first_use := not any(line[:1] == [host] for line in lines):
                 with path.open("a", encoding="utf-8") as file:
                     print(("" if text[-1:] in "\n" else "\n") + " ".join(entry), file=file)
             elif entry not in lines:
                 raise LoginError(
-                    f"the host key has changed, to {key.fingerprint}; if the router was flashed "
-                    f"or replaced, delete the line of {host} from {path}"
+                    f"the host key has changed, to {key.fingerprint}; check which router is on "
+                    "the cable, and if it was flashed or replaced, "
+                    f"delete the line of {host} from {path}"
                 )
+            return first_use
     except OSError as error:
         raise LoginError(
             f"cannot pin the host key in {path} ({error.strerror}); "

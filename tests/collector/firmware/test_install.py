@@ -12,12 +12,13 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.firmware import install as installing
 from beamtrack_collector.firmware import scripts
 from beamtrack_collector.firmware.image import Image
-from beamtrack_collector.firmware.install import chosen_routers, install, read_installable, restore
+from beamtrack_collector.firmware.install import install, read_installable, restore
 from beamtrack_collector.firmware.patch import apply_patch
 from beamtrack_collector.lab.ring import Frame, Ring
+from beamtrack_collector.routers.site import load_site
 from beamtrack_collector.routers.ssh import Connection
 from tests.collector.firmware.images import image_bytes, other_patch
-from tests.ssh_servers import DUMP, FIRMWARE, serving, wait_until
+from tests.ssh_servers import DOWN, DUMP, FIRMWARE, FLAGS, serving, wait_until
 
 STOCK, GOOD, BETTER = image_bytes(), other_patch(0), other_patch(1)
 SILENT, CONSTANT, NOISE = other_patch(2), other_patch(3), other_patch(4)
@@ -42,8 +43,9 @@ def talon(tmp_path, monkeypatch):
     with serving("dropbear", tmp_path) as server, ThreadPoolExecutor(1) as pool:
         server.site = tmp_path / "site.toml"
         server.site.write_text(f'map = "m"\n[routers.ap]\naddress = "127.0.0.1:{server.port}"\n')
-        (server.router,) = chosen_routers(server.site, [])
+        (server.router,) = load_site(server.site).routers
         server.add_command("ifconfig", IFCONFIG)
+        server.add_command("iw", "echo Station 02:00:00:00:00:01")
         server.write(FIRMWARE, STOCK)
         server.write("tmp/loaded", STOCK)
         server.write("tmp/dump", Ring(defect="unpatched").dump())
@@ -144,9 +146,12 @@ def test_a_reboot_during_the_trial_is_no_success_and_rolls_back(talon):
 @pytest.mark.parametrize("ending", ["end of input", "lost connection"])
 def test_a_transfer_cut_half_way_changes_nothing(talon, monkeypatch, ending):
     def half(channel, content):
+        if content != GOOD:
+            channel.send(content)
+            return
         while content[len(GOOD) // 2 :]:
             content = content[channel.send(content) :]
-        if content and ending == "lost connection":
+        if ending == "lost connection":
             wait_until(lambda: any(file.stat().st_size for file in talon.root.glob("tmp/*.fw")))
             channel.transport.close()
 
@@ -165,7 +170,23 @@ def test_a_full_flash_changes_nothing(talon):
     assert_settled(talon, STOCK, ["wil6210.fw"])
 
 
-def test_the_stock_driver_and_a_restore_before_any_install_are_refused(talon):
+def test_the_trial_does_not_read_the_chip_before_a_station_is_associated(talon):
+    talon.add_command("iw", "true")
+    (talon.root / "bin/cat").unlink()
+    talon.add_command("cat", 'echo "$*" >> /tmp/reads; exec /bin/busybox cat "$@"')
+    with pytest.raises(BeamtrackError, match=r"rolled back.*no link came up"):
+        put(talon, GOOD, 2)
+    assert "sweep_dump" not in (talon.root / "tmp/reads").read_text()
+
+
+def test_a_link_that_is_down_a_wrong_driver_and_an_early_restore_are_refused(talon):
+    talon.write(FLAGS, DOWN)
+    with pytest.raises(BeamtrackError, match=r"wlan2 is down.*beamtrack setup"):
+        put(talon, STOCK)
+    talon.write("lib/modules/4.4/wil6210.ko", b"\0snr: %3d qdB\0")
+    with pytest.raises(BeamtrackError, match=r"v0\.1.*flash"):
+        put(talon, GOOD)
+    shutil.rmtree(talon.root / "lib/modules")
     (talon.root / DUMP).unlink()
     with pytest.raises(BeamtrackError, match="flash lede-ad7200"):
         put(talon, GOOD)
@@ -206,9 +227,9 @@ def test_routers_are_chosen_by_name_from_a_real_site(tmp_path):
     site = tmp_path / "site.toml"
     text = 'map = "m"\n[routers]\na.address = "127.0.0.1:1"\nb.address = "127.0.0.1:2"\n'
     site.write_text(text)
-    assert [router.name for router in chosen_routers(site, ["b", "b"])] == ["b"]
+    assert [router.name for router in load_site(site).chosen(["b", "b"])] == ["b"]
     with pytest.raises(BeamtrackError, match="choose from a, b"):
-        chosen_routers(site, ["c"])
+        load_site(site).chosen(["c"])
     site.write_text(f"simulated = true\n{text}")
     with pytest.raises(BeamtrackError, match="virtual"):
-        chosen_routers(site, [])
+        load_site(site).chosen([])

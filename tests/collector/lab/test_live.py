@@ -13,8 +13,9 @@ from beamtrack_collector.lab.live import VirtualLab
 from beamtrack_collector.lab.simulation import simulate
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.routers import ring, scripts
+from beamtrack_collector.routers.clock import Clock
 from beamtrack_collector.routers.dumps import FirmwareError, GarbledError, parse_frames
-from beamtrack_collector.routers.poller import Clock, read_ring
+from beamtrack_collector.routers.poller import read_ring
 from beamtrack_collector.routers.site import load_site
 from beamtrack_collector.routers.ssh import Connection, LinkError
 from tests.ssh_servers import wait_until
@@ -150,7 +151,7 @@ def test_the_command_serves_until_it_is_stopped_and_then_writes_the_bag(tmp_path
             assert process.stdout.readline().startswith("Serving ap1, ap2")
             site = load_site(tmp_path / "lab.toml")
             with Connection(site.routers[1]) as connection:
-                assert b"station 02:" in connection.run(scripts.PROBE, b"\n").output
+                assert b"peer 02:" in connection.run(scripts.PROBE, b"\n").output
         finally:
             process.send_signal(stop)
             process.communicate()

@@ -1,6 +1,7 @@
 import pytest
 
 from beamtrack_collector.lab.live import VirtualLab
+from beamtrack_collector.routers.site import load_site
 
 
 @pytest.fixture
@@ -9,3 +10,13 @@ def lab(tmp_path):
     with VirtualLab(routers=2, stations=2, rate=8) as lab:
         lab.write_site(tmp_path / "site.toml")
         yield lab
+
+
+@pytest.fixture
+def site(lab, tmp_path):
+    return load_site(tmp_path / "site.toml")
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "run.beam"

@@ -82,10 +82,12 @@ class Watcher:
 
 
 @contextmanager
-def collecting(site, output, stream=ANY_PORT):
+def collecting(site, output, stream=ANY_PORT, **options):
     watcher, stop = Watcher(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        watcher.run = pool.submit(collect, site, output, stream=stream, stop=stop, watcher=watcher)
+        watcher.run = pool.submit(
+            collect, site, output, stream=stream, stop=stop, watcher=watcher, **options
+        )
         try:
             yield watcher
         finally:

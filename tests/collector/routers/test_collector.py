@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import time
 from math import inf
 
 import pytest
@@ -12,21 +11,11 @@ from beamtrack_collector.records import Event
 from beamtrack_collector.routers.collector import collect
 from beamtrack_collector.routers.display import Display
 from beamtrack_collector.routers.health import Health
-from beamtrack_collector.routers.ring import Sweep
+from beamtrack_collector.routers.ring import Link, Sweep
 from beamtrack_collector.routers.site import load_site
 from beamtrack_collector.stream.messages import decode
 from tests.collector.routers.rings import ANY_PORT, T0, A, collecting, site_of
 from tests.ssh_servers import require_program, unavailable
-
-
-@pytest.fixture
-def site(lab, tmp_path):
-    return load_site(tmp_path / "site.toml")
-
-
-@pytest.fixture
-def output(tmp_path):
-    return tmp_path / "run.beam"
 
 
 def test_what_is_published_is_what_is_recorded(site, output):
@@ -62,6 +51,7 @@ def test_each_fault_is_an_event_and_the_other_router_goes_on(lab, site, output):
         ("stalled", lambda: router.stall(inf), router.restore),
         ("disconnected", lambda: router.cut(inf), router.restore),
         ("firmware", lambda: router.load_firmware("unpatched"), router.load_firmware),
+        ("down", lambda: router.load_firmware("radio-down"), router.load_firmware),
     ]
     with collecting(site, output) as watcher:
         for kind, cause, mend in faults:
@@ -102,7 +92,7 @@ def test_a_router_that_is_down_throughout_is_one_gap(lab, site, output):
     assert (gap.router, gap.detail["since"]) == ("ap2", watcher.event("start").time)
 
 
-def test_a_recording_is_never_shared_mixed_or_replaced(site, output, monkeypatch):
+def test_a_recording_is_never_shared_mixed_or_replaced(site, output):
     def refused(site, cause):
         with pytest.raises(BeamtrackError, match=cause):
             collect(site, output, stream=ANY_PORT, seconds=0.1)
@@ -114,9 +104,6 @@ def test_a_recording_is_never_shared_mixed_or_replaced(site, output, monkeypatch
     before = output.read_bytes()
     refused(site.model_copy(update={"map": "attic"}), "not 'attic'")
     refused(site.model_copy(update={"simulated": False}), "not 'live'")
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "time", lambda: T0 - 1e8)
-        refused(site, "ahead of this machine's clock")
     assert output.read_bytes() == before
     RecordingWriter.create(output, overwrite=True).close()
     refused(site, "not from collect")
@@ -145,7 +132,9 @@ def test_a_full_disk_stops_the_run_and_leaves_a_whole_file(lab, tmp_path):
 def alarmed(tmp_path):
     health = Health(site_of(tmp_path, 22, f'[stations]\n"{A}" = "bot"'), T0)
     health.add_event(Event(T0, "connected", "ap1"))
-    health.add_sweeps([(Sweep(T0 + 1, 0.03, T0 + 1, A, 1, {0: 1.0, 4: 2.0}), "ap1", "bot")])
+    health.add_sweeps(
+        "ap1", [(Sweep(T0 + 1, 0.03, T0 + 1, A, 1, {0: 1.0, 4: 2.0}), Link("ap1", "bot"))]
+    )
     return health
 
 
@@ -157,7 +146,7 @@ def test_silence_raises_an_alarm_once_and_slow_reads_another(tmp_path):
     status, events = health.status(T0 + 7)
     assert (list(status.alarms), len(events)) == (["ap1", "station bot"], 2)
     assert not health.status(T0 + 8)[1]
-    health.add_sweeps([(Sweep(T0 + 20, 0.5, T0 + 20, A, 1, {0: 1.0}), "ap1", "bot")])
+    health.add_sweeps("ap1", [(Sweep(T0 + 20, 0.5, T0 + 20, A, 1, {0: 1.0}), Link("ap1", "bot"))])
     assert health.status(T0 + 20)[0].routers[0].state == "slow"
 
 

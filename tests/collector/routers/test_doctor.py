@@ -14,19 +14,29 @@ def failures(checks):
 def test_all_failures_are_reported_together_each_with_its_fix(tmp_path):
     defects = {
         "stock-driver": ("driver", "flash lede-ad7200"),
+        "radio-down": ("radio", "`beamtrack setup`"),
         "unpatched": ("firmware", "not patched"),
         "unreadable": ("firmware", "not patched"),
         "v4-firmware": ("firmware", "under the v5 driver"),
     }
-    with VirtualLab(routers=5, rate=10, always_busy=True) as lab:
+    with VirtualLab(routers=6, rate=10, always_busy=True) as lab:
         lab.write_site(tmp_path / "site.toml")
         for router, defect in zip(lab.routers.values(), defects, strict=False):
             router.load_firmware(defect)
-        lab.routers["ap5"].cut(inf)
+        lab.routers["ap6"].cut(inf)
         results = examine(load_site(tmp_path / "site.toml"), 1.5)
     expected = [*defects.values(), ("reachable", "check")]
     for checks, (name, fix) in zip(results.values(), expected, strict=True):
         assert fix in failures(checks)[name]
+
+
+@pytest.mark.parametrize("defect", ["unpatched", "radio-down"])
+def test_the_driver_of_the_first_releases_needs_flashing_and_not_firmware(tmp_path, defect):
+    with VirtualLab(dialect="v4") as lab:
+        lab.write_site(tmp_path / "site.toml")
+        lab.routers["ap1"].load_firmware(defect)
+        (fix,) = failures(examine(load_site(tmp_path / "site.toml"), 0.1)["ap1"]).values()
+    assert fix.endswith("flash lede-ad7200 v0.2.0 or later")
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def wait_for_overflow(router):
     wait_until(lambda: len(router.sent()) > goal)
 
 
-def times_recorded(sent, sweeps, addresses):
+def times_recorded(sent, sweeps, sources):
     """How often each sent frame is in the recording, with its values and within its time error."""
     frames = [(frame.address, frame.direction, frame.sector, frame.snr) for frame in sent]
     places = defaultdict(list)
@@ -56,7 +56,7 @@ def times_recorded(sent, sweeps, addresses):
         places[frame].append(place)
     counts = np.zeros(len(sent), int)
     for row in range(len(sweeps)):
-        link, heard = (addresses[sweeps.station[row]], sweeps.direction[row]), sweeps.snr[row]
+        link, heard = (sources[row], sweeps.direction[row]), sweeps.snr[row]
         wanted = [(*link, s, v) for s, v in zip(sweeps.sectors, heard, strict=True) if v == v]
         matches = [
             place
@@ -123,7 +123,8 @@ def test_every_frame_is_recorded_once_or_counted_lost_or_in_a_marked_gap(tmp_pat
     happened = {(event.router, event.kind) for event in events}
     assert happened >= {("ap1", "loss"), ("ap2", "gap"), ("ap3", "gap"), ("ap4", "gap")}
     for name, frames in sent.items():
-        counts = times_recorded(frames, sweeps[sweeps.router == name], lab.drive.addresses)
+        heard = sweeps[sweeps.router == name]
+        counts = times_recorded(frames, heard, [lab.drive.addresses[s] for s in heard.station])
         own = [event for event in events if event.router == name]
         check_account(frames, counts, own, last_read=metadata["cursors"][name][3])
         assert metadata["frames"][name]["recorded"] == counts.sum()

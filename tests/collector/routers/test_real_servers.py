@@ -13,11 +13,14 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.ring import Ring
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.routers import scripts
+from beamtrack_collector.routers.clock import Clock
 from beamtrack_collector.routers.collector import collect
 from beamtrack_collector.routers.doctor import examine
+from beamtrack_collector.routers.dumps import RadioDownError
+from beamtrack_collector.routers.poller import read_ring
 from beamtrack_collector.routers.ssh import Connection, LinkError, LoginError, StallError
 from tests.collector.routers.rings import ANY_PORT, A, collecting, fill, site_of, sweep
-from tests.ssh_servers import DUMP, FIRMWARE, host_key, serving, wait_until
+from tests.ssh_servers import DOWN, DUMP, FIRMWARE, FLAGS, host_key, serving, wait_until
 
 both = pytest.mark.parametrize("kind", ["dropbear", "sshd"])
 
@@ -136,6 +139,43 @@ def test_a_loop_that_is_no_longer_used_lasts_as_long_as_its_connection(tmp_path)
         channel = weakref.ref(connection.loop(scripts.PROBE)._channel)
         gc.collect()
         assert not channel().closed
+
+
+def test_the_chip_is_not_read_while_its_interface_is_down_or_starting(tmp_path):
+    with serving("dropbear", tmp_path) as server, connect(tmp_path, server.port) as connection:
+        server.write_dump(Ring().dump())
+        poll = connection.loop(scripts.POLL)
+        for path, content in [(scripts.STARTING[1:], ""), (FLAGS, DOWN)]:
+            (server.root / scripts.STARTING[1:]).unlink(missing_ok=True)
+            assert read_ring(poll, Clock()).dump.frames == 0
+            server.write(path, content)
+            with pytest.raises(RadioDownError):
+                read_ring(poll, Clock())
+
+
+def test_traffic_is_iperf3_or_else_pings_and_each_change_is_told(tmp_path):
+    def told(number, kind="sending"):
+        return watcher.event(kind, number).detail
+
+    with serving("dropbear", tmp_path) as server:
+        ring = Ring()
+        server.write_dump(ring.dump())
+        server.add_command("sleep", "exec /bin/busybox usleep $(($1 * 40000))")
+        server.add_command("ping", "true")
+        # As when the link drops: it hangs.
+        server.add_command("iperf3", "exec /bin/busybox sleep 600")
+        site = site_of(tmp_path, server.port, 'traffic = "127.0.0.1"')
+        with collecting(site, tmp_path / "run.beam") as watcher:
+            assert told(1)["tool"] == "ping"
+            assert "no iperf3 server answers" in told(1)["cause"]
+            server.add_command("sleep", "exec /bin/busybox sleep $1")
+            server.add_command("iperf3", "echo 'iperf3: error - the server is busy'; exit 1")
+            assert told(2)["tool"] == "iperf3"
+            server.add_command("ping", "false")
+            server.add_command("iperf3", "false")
+            assert "ping does not reach" in told(1, "traffic")["cause"]
+            server.write_dump(fill(ring, sweep(0)).dump())
+            watcher.until(lambda: watcher.status.sweeps)
 
 
 def test_the_scripts_run_under_busybox(tmp_path):

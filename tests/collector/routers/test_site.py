@@ -11,6 +11,7 @@ from beamtrack_collector.routers.site import load_site
 
 ROUTER = 'map = "m"\n[routers.ap1]\naddress = "talon.example"\n'
 CLEAN = ROUTER + 'port = 2222\ntraffic = ["192.0.2.9"]\n[stations]\n"02:00:00:00:00:0a" = "bot"\n'
+RIDER = '[routers.talon]\naddress = "192.0.2.7"\nrides_on = "bot"\n'
 
 
 def load(folder, text):
@@ -20,7 +21,7 @@ def load(folder, text):
 
 def test_the_example_loads():
     site = load_site(Path(__file__).parents[3] / "deploy/site.toml")
-    assert (site.origin, list(site.stations.values())) == ("live", ["turtlebot"])
+    assert (site.origin, site.routers[1].rides_on) == ("live", "turtlebot")
 
 
 def test_defaults_and_paths_beside_the_file(tmp_path):
@@ -31,6 +32,26 @@ def test_defaults_and_paths_beside_the_file(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("ap1", "ap2", "talon", "joins", "address", "traffic"),
+    [
+        ("", "", "", "ap1", "192.168.100.3", [1, 0]),
+        ("", "", 'via = "ap2"', "ap2", "192.0.2.7", [0, 1]),
+        ("", 'traffic = "192.0.2.8"', 'link_address = "192.0.2.8"', "ap2", "192.0.2.8", [0, 1]),
+        ('traffic = "192.168.100.2"', "", "", "ap1", "192.168.100.2", [1, 0]),
+        ("traffic = []", "", "", "ap1", "192.168.100.3", [0, 0]),
+    ],
+)
+def test_a_riding_router_gets_an_access_point_an_address_and_traffic(
+    tmp_path, ap1, ap2, talon, joins, address, traffic
+):
+    text = f'{ROUTER}{ap1}\n[routers.ap2]\naddress = "other.example"\n{ap2}\n{RIDER}{talon}'
+    *points, rider = load(tmp_path, text).routers
+    assert (rider.access_point.name, str(rider.link_address)) == (joins, address)
+    assert [point.traffic for point in points] == [[rider.link_address] * n for n in traffic]
+    assert len({router.link_address for router in (*points, rider)}) == 3
+
+
+@pytest.mark.parametrize(
     ("clean", "typed"),
     [
         ("\n", "\r\n\r\n"),
@@ -38,7 +59,7 @@ def test_defaults_and_paths_beside_the_file(tmp_path):
         ("[routers.ap1]", '[[Routers]]\nname = "ap1"'),
         ('"talon.example"\nport = 2222', '" ssh://root@Talon.example:2222 "'),
         ("2222", '"2222"'),
-        ('["192.0.2.9"]', '"192.0.2.9"\nTraffic-Tool = "PING"'),
+        ('["192.0.2.9"]', '"192.0.2.9"\nTraffic-Tool = "AUTO"'),
         ("02:00:00:00:00:0a", "02-00-00-00-00-0A"),
         ('"02:00:00:00:00:0a" = "bot"', 'bot = "0200.0000.000a"'),
     ],
@@ -67,6 +88,12 @@ def test_other_spellings_give_the_same_site(tmp_path, clean, typed):
         (ROUTER + 'traffic = ["bot; reboot"]', "routers.ap1.traffic"),
         (ROUTER + "traffic = true", "`traffic` lists"),
         (ROUTER + '[routers.ap2]\naddress = "talon.example"', "two routers are talon.example:22"),
+        (ROUTER + 'rides_on = "bot"', "list their access point too"),
+        (ROUTER + 'via = "ap1"', "name that robot with `rides_on`"),
+        (ROUTER + "link_address = 2", "an IP address in quotes"),
+        (ROUTER + RIDER + 'via = "talon"', "`via` must name an access point: ap1"),
+        (ROUTER + RIDER + 'jump = "ap1"', "did you mean `via`"),
+        (ROUTER + RIDER + RIDER.replace("talon", "b").replace(".7", ".8"), "two routers ride on"),
         (ROUTER + "[stations]", "leave the table out"),
         (ROUTER + '[stations]\n"02:00" = "bot"', "not a MAC address"),
         (CLEAN + '"02:00:00:00:00:0b" = "bot"', "repeats"),

@@ -1,0 +1,1 @@
+"""Making routers access points and stations, so that their link outlasts a reboot."""
