@@ -12,6 +12,7 @@ from tests.collector.firmware.images import image_bytes
 from tests.ssh_servers import DOWN, DUMP, FIRMWARE, FLAGS, UP, serving
 
 STOCK = image_bytes()
+AIR = threading.Lock()
 HOSTAPD_CONF = "interface=wlan2\nssid=TALON_AD7200\ncountry_code=DE\n#ignore_broadcast_ssid=0\n"
 LINGER = "trap 'rm -f {0}; exit' TERM; while :; do /bin/busybox usleep 50000; done"
 DAEMON = f"""
@@ -47,6 +48,7 @@ def flash(server):
         server.add_command(name, script)
     server.write("etc/hostapd.conf", HOSTAPD_CONF)
     server.write(FIRMWARE, STOCK)
+    server.firmware = None
     server.write(FLAGS, DOWN)
     server.write_dump(Ring(defect="unpatched").dump())
     for folder in ("etc/init.d", "etc/rc.d"):
@@ -56,9 +58,12 @@ def flash(server):
 def reboot(server):
     """LEDE empties /tmp, leaves wlan2 down, and runs /etc/rc.d/S* with `boot`."""
     server.stop()
-    shutil.move(server.root / "tmp", server.root / f"tmp-{time.monotonic_ns()}")
-    server.write("tmp/.keep", "")
-    server.write(FLAGS, DOWN)
+    with AIR:
+        shutil.rmtree(server.root / "tmp")
+        (server.root / "tmp").mkdir()
+        server.write(FLAGS, DOWN)
+        server.write_dump(Ring().dump())
+        server.firmware = None
     server.start(boot='for script in /etc/rc.d/S*; do "$script" boot; done')
 
 
@@ -70,24 +75,29 @@ def content(server, path):
 
 
 def _play_air(ap, rider, stop):
-    """A link exists while both use one network name. Only iperf3 makes it sweep."""
-    rng, rings = random.Random(0), {}
+    rng = random.Random(0)
     while not stop.wait(0.05):
-        linked = ap.in_sight and content(ap, "tmp/ssid") == content(rider, "tmp/ssid") != b""
-        ap.write("tmp/peer-serves", content(rider, "tmp/serving") if linked else b"")
-        if (traffic := ap.root / "tmp/traffic").exists():
-            traffic.unlink(missing_ok=True)
-            ap.busy_until = time.monotonic() + 1
-        for server, peer in ((ap, rider), (rider, ap)):
-            server.write("tmp/peers", f"Station {peer.address} (on wlan2)\n" * linked)
-            server.write("sys/class/net/wlan2/carrier", f"{linked:d}\n")
-            if (loaded := content(server, "tmp/loaded")) != rings.get(server, [None])[0]:
-                rings[server] = loaded, Ring(defect="unpatched" if loaded == STOCK else None)
-            ring = rings[server][1]
-            for sector in range(8 if linked and time.monotonic() < ap.busy_until else 0):
-                snr = rng.randrange(400) / 16
-                ring.append(Frame(0, peer.address, sector, 7 - sector, int(server is ap), snr))
-            server.write(DUMP, ring.dump())
+        with AIR:
+            _exchange(ap, rider, rng)
+
+
+def _exchange(ap, rider, rng):
+    """A link exists while both use one network name. Only iperf3 makes it sweep."""
+    linked = ap.in_sight and content(ap, "tmp/ssid") == content(rider, "tmp/ssid") != b""
+    ap.write("tmp/peer-serves", content(rider, "tmp/serving") if linked else b"")
+    if (traffic := ap.root / "tmp/traffic").exists():
+        traffic.unlink()
+        ap.busy_until = time.monotonic() + 1
+    for server, peer in ((ap, rider), (rider, ap)):
+        server.write("tmp/peers", f"Station {peer.address} (on wlan2)\n" * linked)
+        server.write("sys/class/net/wlan2/carrier", f"{linked:d}\n")
+        if (loaded := content(server, "tmp/loaded")) != server.firmware:
+            server.firmware = loaded
+            server.ring = Ring(defect="unpatched" if loaded == STOCK else None)
+        for sector in range(8 if linked and time.monotonic() < ap.busy_until else 0):
+            snr = rng.randrange(400) / 16
+            server.ring.append(Frame(0, peer.address, sector, 7 - sector, int(server is ap), snr))
+        server.write(DUMP, server.ring.dump())
 
 
 @contextmanager

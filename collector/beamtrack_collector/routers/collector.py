@@ -11,11 +11,11 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Event
 from beamtrack_collector.routers import ring
 from beamtrack_collector.routers.health import Health, Status
+from beamtrack_collector.routers.login import LoginError, credentials
 from beamtrack_collector.routers.poller import Identity, Poller, PollResult, Report
-from beamtrack_collector.routers.recorder import Recorder, sole_writer
+from beamtrack_collector.routers.recorder import Recorder
 from beamtrack_collector.routers.site import Site
-from beamtrack_collector.routers.ssh import LoginError, credentials
-from beamtrack_collector.routers.store import open_store
+from beamtrack_collector.routers.store import open_store, sole_writer
 from beamtrack_collector.stream import DEFAULT_ADDRESS, Publisher
 
 COMMIT_SECONDS = 0.25

@@ -11,11 +11,12 @@ from beamtrack_collector.records import MAX_TIME_ERROR
 from beamtrack_collector.routers import dumps, ring, scripts
 from beamtrack_collector.routers.clock import Clock
 from beamtrack_collector.routers.dumps import FirmwareError, GarbledError, RadioDownError
+from beamtrack_collector.routers.login import LoginError
 from beamtrack_collector.routers.names import Names, require_listed_rightly
 from beamtrack_collector.routers.poller import read_ring
 from beamtrack_collector.routers.probe import Probe, read_probe
 from beamtrack_collector.routers.site import Router, Site
-from beamtrack_collector.routers.ssh import Connection, LinkError, LoginError
+from beamtrack_collector.routers.ssh import Connection, LinkError
 from beamtrack_collector.routers.traffic import Finding, flows
 from beamtrack_collector.stock_firmware import STOCK_SHA256, STOCK_VERSION
 

@@ -1,8 +1,8 @@
 """Which link a sweep belongs to, from who read it and the MAC address that it came from."""
 
+from beamtrack_collector.routers.login import LoginError
 from beamtrack_collector.routers.ring import Link
 from beamtrack_collector.routers.site import Router, Site
-from beamtrack_collector.routers.ssh import LoginError
 
 
 class Names:

@@ -15,10 +15,11 @@ from beamtrack_collector.routers.dumps import (
     RadioDownError,
     split_dump,
 )
+from beamtrack_collector.routers.login import LoginError
 from beamtrack_collector.routers.names import require_listed_rightly
 from beamtrack_collector.routers.probe import read_probe
 from beamtrack_collector.routers.site import Router, Site
-from beamtrack_collector.routers.ssh import Connection, LinkError, LoginError, Loop, StallError
+from beamtrack_collector.routers.ssh import Connection, LinkError, Loop, StallError
 from beamtrack_collector.routers.traffic import FAILED_BURSTS, Finding, Traffic, flows
 
 FIRST_RETRY_SECONDS = 0.1

@@ -1,15 +1,8 @@
 """Accounts for every frame that is read, and stores sweeps, counts and cursors together."""
 
-import fcntl
-import os
 from collections import Counter, deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
-from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.files import require_writable
 from beamtrack_collector.records import Event
 from beamtrack_collector.routers import ring
 from beamtrack_collector.routers.clock import Clock
@@ -122,22 +115,3 @@ class Recorder:
         fix = "add it to [stations]" if self._names.complete else "`beamtrack doctor` says why"
         cause = f"{source} is heard but not recorded; {fix}"
         return [Event(sweep.arrival, "unlisted", router, {"cause": cause})]
-
-
-@contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
-    """Refuse a second collector. The system lifts the lock of one that was killed."""
-    require_writable(path, overwrite=True)
-    lock = Path(f"{path.resolve()}-lock")
-    refusal = f"{path}: another collector is writing it; stop that one, or choose another name"
-    with lock.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise BeamtrackError(refusal) from error
-        if not os.fstat(file.fileno()).st_nlink:  # Its last holder has just removed it.
-            raise BeamtrackError(refusal)
-        try:
-            yield
-        finally:
-            lock.unlink(missing_ok=True)

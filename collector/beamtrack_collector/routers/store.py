@@ -1,5 +1,6 @@
 """The collector's file, which others may lock, remove or fill the disk under."""
 
+import fcntl
 import os
 import shutil
 import sqlite3
@@ -11,8 +12,9 @@ from tempfile import TemporaryFile, gettempdir
 from typing import Any
 
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.files import require_replaceable, whole_file
+from beamtrack_collector.files import require_replaceable, require_writable, whole_file
 from beamtrack_collector.recording import Recording, RecordingWriter
+from beamtrack_collector.recording.database import log_of
 from beamtrack_collector.records import Event, Sweeps
 from beamtrack_collector.routers.site import Site
 
@@ -41,7 +43,7 @@ class Store:
     def __init__(self, path: Path, site: Site, stack: ExitStack, *, overwrite: bool) -> None:
         self._path, self._stack, self._overwrite = path, stack, overwrite
         self._folder = path.resolve().parent
-        self._files = [path, Path(f"{path.resolve()}-wal")]
+        self._files = [path, log_of(path)]
         self._identity = {"map": site.map, "origin": site.origin}
         self._recording: _Writer | None = None
         self._sweeps: list[Sweeps] = []
@@ -68,7 +70,7 @@ class Store:
             if self._sweeps:
                 self._create()
             return True
-        if self._inodes() != self._opened_inodes:
+        if not self._opened_inodes <= self._inodes():
             raise self._rescue(self._recording, "it was removed or replaced during the run")
         try:
             self._write(self._recording)
@@ -112,8 +114,8 @@ class Store:
         reserve = self._stack.enter_context(TemporaryFile(dir=self._folder))  # noqa: SIM115
         os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
 
-    def _inodes(self) -> list[int]:
-        return [file.stat().st_ino for file in self._files if file.exists()]
+    def _inodes(self) -> set[int]:
+        return {file.stat().st_ino for file in self._files if file.exists()}
 
     def _write(self, recording: RecordingWriter) -> None:
         with recording.transaction():
@@ -134,6 +136,25 @@ class Store:
             with RecordingWriter(scratch) as copy:
                 self._write(copy)
         return BeamtrackError(f"{self._path}: {cause}; the whole recording is saved as {rescued}")
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Refuse a second collector. The system lifts the lock of one that was killed."""
+    require_writable(path, overwrite=True)
+    lock = Path(f"{path.resolve()}-lock")
+    refusal = f"{path}: another collector is writing it; stop that one, or choose another name"
+    with lock.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise BeamtrackError(refusal) from error
+        if not os.fstat(file.fileno()).st_nlink:  # Its last holder has just removed it.
+            raise BeamtrackError(refusal)
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -7,10 +7,11 @@ from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.routers.login import forget_host_key
 from beamtrack_collector.routers.probe import read_probe
 from beamtrack_collector.routers.scripts import INTERFACE, PROBE, SERVICE
 from beamtrack_collector.routers.site import Router, Site
-from beamtrack_collector.routers.ssh import Connection, LinkError, forget_host_key
+from beamtrack_collector.routers.ssh import Connection, LinkError
 from beamtrack_collector.setup import scripts
 
 JOIN_SECONDS = 30.0

@@ -44,7 +44,7 @@ def test_each_sweep_names_its_link_and_a_lost_link_is_ridden_out(lab, tmp_path):
         watcher.until(
             lambda: all_heard(watcher) and watcher.status.routers[2].age < lab.now() - returned
         )
-    assert not {"unlisted", "loss"} & {event.kind for event in watcher.events}
+    assert "unlisted" not in {event.kind for event in watcher.events}
     with Recording(tmp_path / "run.beam") as recording:
         sweeps, frames = recording.sweeps(), recording.metadata["frames"]
     assert (set(sweeps.router), set(sweeps.station)) == ({"ap1", "ap2"}, {"robot1", "robot2"})

@@ -17,8 +17,9 @@ from beamtrack_collector.routers.clock import Clock
 from beamtrack_collector.routers.collector import collect
 from beamtrack_collector.routers.doctor import examine
 from beamtrack_collector.routers.dumps import RadioDownError
+from beamtrack_collector.routers.login import LoginError
 from beamtrack_collector.routers.poller import read_ring
-from beamtrack_collector.routers.ssh import Connection, LinkError, LoginError, StallError
+from beamtrack_collector.routers.ssh import Connection, LinkError, StallError
 from tests.collector.routers.rings import ANY_PORT, A, collecting, fill, site_of, sweep
 from tests.ssh_servers import DOWN, DUMP, FIRMWARE, FLAGS, host_key, serving, wait_until
 

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from contextlib import closing
 from math import inf
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,12 +55,16 @@ def remove_all(path):
         file.unlink()
 
 
+def move(path):
+    path.rename(path.with_name("moved.beam"))
+
+
 def replace(path):
     path.with_name("notes").write_text("notes")
     path.with_name("notes").replace(path)
 
 
-@pytest.mark.parametrize("harm", [lambda path: path.unlink(), remove_all, replace])
+@pytest.mark.parametrize("harm", [Path.unlink, remove_all, replace, move])
 def test_a_file_that_is_taken_away_ends_the_run_and_is_rescued(site, output, harm):
     def run():
         with collecting(site, output) as watcher:
@@ -119,6 +124,9 @@ def test_a_corrected_clock_is_an_event_and_a_restart_keeps_the_time_base(
     restarted = lab.now()
     assert record(site, output).event("clock").detail["ahead"] == pytest.approx(600, abs=0.2)
     assert restarted - 1 < stored_sweeps(output).time.max() < lab.now() + 1
+    set_clock(monkeypatch, 600)
+    assert record(site, output).event("clock").detail["ahead"] == 0
+    assert stored_sweeps(output).time.max() > restarted + 599
 
 
 def test_a_clock_set_back_between_runs_makes_a_break(site, output, monkeypatch):
