@@ -35,7 +35,9 @@ def make_bag(folder: Path, form: str, scan_rate: int) -> Path:
 
 def read_poses(bag: Path) -> None:
     sources = Sources(read_bag([bag]))
-    assert len(sources.motion(sources.choose()).resampled().poses) == SECONDS * 10 + 1
+    assert (
+        len(sources.motion(sources.choose("map:base_link")).resampled().poses) == SECONDS * 10 + 1
+    )
 
 
 def decode_pose_topics(bag: Path) -> None:

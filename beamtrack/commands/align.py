@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 from beamtrack.commands.imports import MapName
+from beamtrack.commands.options import PoseColumns, UpAxis
 from beamtrack.commands.poses import SourceName
 
 MAX_OFFSET_SECONDS = 1e10
@@ -38,10 +39,13 @@ def align(
         Option(help="Date poses by their stamps (the default) or by when the bag recorded them."),
     ] = None,
     map_name: MapName = None,
+    columns: PoseColumns = None,
+    up: UpAxis = None,
 ) -> None:
     """Give a recording's sweeps the robot's poses and odometry."""
     from beamtrack.terminal import progress_bar
     from beamtrack_collector.alignment import aligning
+    from beamtrack_collector.tables.poses import Layout
 
     with progress_bar("aligning") as progress:
         report = aligning.align(
@@ -53,6 +57,7 @@ def align(
             offset=None if offset is None else _parse_offset(offset),
             clock=clock,
             map_name=map_name,
+            layout=Layout(columns, up),
             progress=progress,
         )
         for line in report:

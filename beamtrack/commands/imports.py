@@ -1,7 +1,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, BadParameter, Option, Typer
+
+from beamtrack.commands.options import PoseColumns, UpAxis
 
 app = Typer(help="Make a recording from files.", no_args_is_help=True)
 
@@ -15,6 +17,13 @@ MapName = Annotated[
 ]
 
 
+def _level(text: str) -> float:
+    try:
+        return float("nan" if text.lower() == "none" else text)
+    except ValueError as error:
+        raise BadParameter(f"{text!r} is neither a number nor none") from error
+
+
 @app.command()
 def table(
     sweeps: Annotated[Path, Argument(metavar="sweeps.csv", help="time, then s0, s1, ... in dB.")],
@@ -24,11 +33,18 @@ def table(
     station: Annotated[str | None, Option(help="Whose rows, in tables that name nobody.")] = None,
     router: Router = "router",
     map_name: MapName = None,
+    columns: PoseColumns = None,
+    up: UpAxis = None,
+    not_heard: Annotated[
+        float | None,
+        Option(parser=_level, metavar="DB|none", help="The level that stands for a missed sector."),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Import CSV tables of sweeps, poses and odometry."""
     from beamtrack.terminal import progress_bar
     from beamtrack_collector.tables.importing import import_table
+    from beamtrack_collector.tables.poses import Layout
 
     with progress_bar("importing") as progress:
         report = import_table(
@@ -39,6 +55,8 @@ def table(
             station=station,
             router=router,
             map_name=map_name,
+            layout=Layout(columns, up),
+            not_heard=not_heard,
             overwrite=overwrite,
             progress=progress,
         )

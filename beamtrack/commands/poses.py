@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from beamtrack.commands.options import ReplaceAny
+from beamtrack.commands.options import ReplaceAny, UpAxis
 from beamtrack_api.errors import BeamtrackError
 
 SourceName = Annotated[
@@ -21,10 +21,12 @@ def poses(
     bag: Annotated[list[Path], Argument(metavar="BAG...", help="A ROS bag, or its splits.")],
     output: Annotated[Path, Option("--output", "-o", help="The poses.csv to write.")],
     source: SourceName = None,
+    up: UpAxis = None,
     overwrite: ReplaceAny = False,
 ) -> None:
     """Write a bag's poses at 10 Hz, by header stamp."""
     from beamtrack.terminal import progress_bar
+    from beamtrack_collector.alignment.inputs import bag_trajectory
     from beamtrack_collector.bags.reading import is_bag, read_bag
     from beamtrack_collector.bags.sources import Sources
     from beamtrack_collector.files import require_own_output
@@ -36,6 +38,6 @@ def poses(
     with progress_bar("reading") as progress:
         sources = Sources(read_bag(bag, lambda share: progress(share, "")))
     chosen = sources.choose(source)
-    trajectory = sources.motion(chosen).resampled()
+    trajectory = bag_trajectory(sources, chosen, up)
     write_poses(output, trajectory.poses)
     print(f"Wrote {output} from {chosen.name}: {trajectory}")

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.holes import MAX_GAP
 from beamtrack_collector.recording import RecordingWriter
 from beamtrack_collector.records import MAX_TIME_ERROR, Flags, Floats, PoseKind, Poses
-from beamtrack_collector.resampling import Motion, Trajectory
+from beamtrack_collector.resampling import Clock, Motion
+from beamtrack_collector.rests import odometry_with_rests, poses_with_rests
 
 TIME_TOLERANCE = 1e-5
 """Seconds by which a span is widened, so that rounding leaves no row at its ends."""
@@ -47,12 +50,31 @@ def store_labels(
     sweeps: SweepTimes,
     kind: PoseKind,
     motion: Motion,
-    trajectory: Trajectory,
+    clock: Clock,
     timing: Mapping[str, Any],
 ) -> str:
-    """Replace the station's poses or odometry over the trajectory's span, and say how it went."""
+    """Replace the station's poses or odometry over the motion's span, and say how it went.
+
+    Store the odometry first, since it shows in which gaps of the poses the robot stood.
+    """
+    trajectory = motion.resampled(clock)
+    if kind == "odometry":
+        trajectory = odometry_with_rests(trajectory)
+    elif trajectory.pauses:
+        read = partial(recording.sweeps, sweeps.station)
+        trajectory = poses_with_rests(trajectory, recording.odometry(sweeps.station), read)
     times = sweeps.well_dated(recording)
     count = int(labelled(trajectory.poses, times).sum())
+    if (
+        not count
+        and trajectory.pauses
+        and trajectory.span[0] < times[-1]
+        and times[0] < trajectory.span[1]
+    ):
+        raise BeamtrackError(
+            f"{motion.source}: labels no sweep of {sweeps.station}, since they all fall in gaps "
+            f"of over {MAX_GAP:g} s; give poses more often, or odometry that shows the rests"
+        )
     if not count:
         raise no_overlap(motion, trajectory.span, sweeps.station, times)
     identity = {"station": sweeps.station, "kind": kind, "stamps": list(motion.span)}

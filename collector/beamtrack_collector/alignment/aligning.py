@@ -16,6 +16,7 @@ from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import RecordingWriter
 from beamtrack_collector.records import POSE_RATE, Floats, PoseKind
 from beamtrack_collector.resampling import Clock, Motion
+from beamtrack_collector.tables.poses import AS_WRITTEN, Layout
 from beamtrack_collector.tables.units import UNIX_SECONDS
 
 ClockName = Literal["header", "record"]
@@ -42,6 +43,7 @@ def align(
     offset: Offset = None,
     clock: ClockName | None = None,
     map_name: str | None = None,
+    layout: Layout = AS_WRITTEN,
     progress: Progress = lambda share, note: None,
 ) -> Iterator[str]:
     """Store poses and odometry, a station at a time, and yield a report of each once it is stored.
@@ -51,7 +53,7 @@ def align(
     """
     with RecordingWriter(path) as recording:
         former_map = recording.metadata.get("map")
-        for drive in drives(recording, inputs, source, odometry, station, progress):
+        for drive in drives(recording, inputs, source, odometry, station, layout, progress):
             progress(1, f"checking the clock of {drive.station}")
             sweeps = SweepTimes(drive.station)
             for chunk in recording.sweep_chunks(drive.station):
@@ -133,11 +135,12 @@ def _store(
     notes = [f"{drive.poses.source}, by {by}", timing.note, *drive.notes]
     report = [f"{drive.station}: {note}" for note in notes]
     details = {"clock": timing.clock_name, "offset": timing.offset, "error": timing.error}
-    motions: dict[PoseKind, Motion | None] = {"poses": drive.poses, "odometry": drive.odometry}
+    motions: dict[PoseKind, Motion | None] = {"odometry": drive.odometry, "poses": drive.poses}
     for kind, motion in motions.items():
         if motion:
-            trajectory = motion.resampled(timing.clock)
-            report.append(store_labels(recording, sweeps, kind, motion, trajectory, details))
+            report.insert(
+                len(notes), store_labels(recording, sweeps, kind, motion, timing.clock, details)
+            )
     return report
 
 

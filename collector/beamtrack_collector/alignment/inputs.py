@@ -1,16 +1,21 @@
 """Which station gets which poses and odometry of a bag or a table."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.bags.reading import is_bag, read_bag
 from beamtrack_collector.bags.sources import Source, Sources
+from beamtrack_collector.holes import MAX_GAP
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
-from beamtrack_collector.resampling import Motion
+from beamtrack_collector.resampling import Motion, Trajectory
+from beamtrack_collector.rests import odometry_with_rests, poses_with_rests
 from beamtrack_collector.tables.importing import table_motions
+from beamtrack_collector.tables.poses import Layout
+from beamtrack_collector.up_axis import Up
 
 
 @dataclass(frozen=True)
@@ -27,15 +32,18 @@ def drives(
     source: str | None,
     odometry: str | None,
     station: str | None,
+    layout: Layout,
     progress: Progress,
 ) -> Iterator[Drive]:
     """`odometry` is "none", a source in the bag, or the path of a table beside a table of poses."""
     if station or not recording.stations:
         recording.station(station)
     if all(map(is_bag, inputs)):
+        if layout.columns:
+            raise BeamtrackError(f"{inputs[0]}: is a bag, which has no --columns; use --source")
         sources = Sources(read_bag(inputs, lambda share: progress(share, "reading the bag")))
         for name, chosen in _assign(recording, sources, source, station).items():
-            yield _bag_drive(name, sources, chosen, odometry)
+            yield _bag_drive(name, sources, chosen, odometry, layout.up)
         return
     table = next(path for path in inputs if not is_bag(path))
     if len(inputs) > 1 or source:
@@ -43,10 +51,10 @@ def drives(
             f"{table}: is taken for a table, which comes alone and without --source; "
             "a bag is a folder or ends in .bag, .db3 or .mcap"
         )
-    for name, poses in table_motions(recording, table, "poses", station):
+    for name, poses in table_motions(recording, table, "poses", station, layout):
         wheels = None
         if odometry not in (None, "none"):
-            [(_, wheels)] = table_motions(recording, Path(odometry), "odometry", name)
+            [(_, wheels)] = table_motions(recording, Path(odometry), "odometry", name, layout)
         yield Drive(name, poses, wheels)
 
 
@@ -67,8 +75,10 @@ def _assign(
     return {name: chosen}
 
 
-def _bag_drive(station: str, sources: Sources, chosen: Source, odometry: str | None) -> Drive:
-    poses = sources.motion(chosen)
+def _bag_drive(
+    station: str, sources: Sources, chosen: Source, odometry: str | None, up: Up | None
+) -> Drive:
+    poses = sources.motion(chosen, up)
     if odometry == "none":
         return Drive(station, poses, None)
     if odometry:
@@ -79,3 +89,15 @@ def _bag_drive(station: str, sources: Sources, chosen: Source, odometry: str | N
         return Drive(station, poses, sources.motion(wheels))
     except BeamtrackError as error:
         return Drive(station, poses, None, (f"odometry left out: {error}",))
+
+
+def bag_trajectory(sources: Sources, chosen: Source, up: Up | None) -> Trajectory:
+    """A source's poses by their own stamps, with the rests that the bag's odometry shows."""
+    trajectory = sources.motion(chosen, up).resampled()
+    if trajectory.pauses and (wheels := sources.odometry(chosen)):
+        with suppress(BeamtrackError):  # without usable odometry, the gaps stay unlabelled
+            odometry = odometry_with_rests(sources.motion(wheels).resampled())
+            trajectory = poses_with_rests(trajectory, odometry.poses)
+    if not len(trajectory.poses):
+        raise BeamtrackError(f"{chosen.name}: its poses are all over {MAX_GAP:g} s apart")
+    return trajectory

@@ -7,10 +7,12 @@ from tempfile import SpooledTemporaryFile
 
 import numpy as np
 
-from beamtrack_collector.bags.messages import RECORDED, ROTATION, STAMP
+from beamtrack_collector.bags.messages import POSITION, RECORDED, ROTATION, STAMP
 from beamtrack_collector.records import Floats
 
 MAX_BYTES_IN_MEMORY = 16 << 20
+UNCHANGED = 1e-3
+"""In metres, and in the parts of a quaternion."""
 
 
 class Spool:
@@ -30,12 +32,19 @@ class Samples:
     """Offsets and sizes in the spool, in bytes."""
     stamped: bool = False
     """Whether any row has a stamp other than zero."""
+    first: Floats | None = None
+    """The position and the rotation of one row."""
+    changes: bool = False
+    """Whether any row has another."""
 
     def add(self, rows: Floats) -> None:
         offset = self.spool.file.seek(0, os.SEEK_END)
         self.pieces.append((offset, self.spool.file.write(rows.tobytes())))
         self.spool.file.flush()  # so that a full disk shows now
         self.stamped |= bool(rows[:, STAMP].any())
+        poses = rows[:, POSITION.start :]
+        self.first = poses[0].copy() if self.first is None else self.first
+        self.changes |= not np.isclose(poses, self.first, rtol=0, atol=UNCHANGED).all()
 
     def rows(self) -> Floats:
         """In the order of recording."""

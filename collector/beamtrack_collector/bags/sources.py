@@ -2,17 +2,23 @@
 
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.bags.messages import ODOMETRY, TRANSFORMS
+from beamtrack_collector.bags.messages import ODOMETRY, POSITION, RECORDED, TRANSFORMS
 from beamtrack_collector.bags.reading import Bag
 from beamtrack_collector.bags.transforms import Hop, compose
 from beamtrack_collector.resampling import Motion
+from beamtrack_collector.up_axis import Up
 
 BASE_FRAMES = ("base_link", "base_footprint")
 COMMAND_WORDS = ("goal", "initialpose", "target", "setpoint")
 """Topics with these words say where a robot should be, or is guessed to be."""
 MAX_LISTED = 12
+MAX_UNCORRECTED = 10.0
+"""Metres. No localiser lets a robot drive this far without correcting it."""
 
 Tree = dict[tuple[str, str], Hop]
 
@@ -32,6 +38,22 @@ class Source:
     def in_map(self) -> bool:
         return _leaf(self.frame) == "map"
 
+    @cached_property
+    def uncorrected(self) -> Hop | None:
+        """An edge that only pins the odometry to the map, as static_transform_publisher does."""
+        for place, hop in enumerate(self.hops[:-1]):
+            if hop.samples.changes:
+                return None
+            wheels = self.hops[place + 1]
+            if _leaf(hop.name.partition(">")[2]).startswith("odom") and wheels.samples.changes:
+                rows = wheels.samples.rows()
+                each_second = np.unique(rows[:, RECORDED].round(), return_index=True)[1]
+                driven = np.linalg.norm(np.diff(rows[each_second, POSITION], axis=0), axis=1).sum()
+                identity = not hop.samples.rows()[0, POSITION.start : -1].any()
+                if hop.static or identity or driven > MAX_UNCORRECTED:
+                    return hop
+        return None
+
 
 class Sources:
     def __init__(self, bag: Bag) -> None:
@@ -46,8 +68,8 @@ class Sources:
         ]
         self._topics = _topic_sources(bag)
 
-    def motion(self, source: Source) -> Motion:
-        return compose(source.hops, source.frame, f"{self._bag.name} ({source.name})")
+    def motion(self, source: Source, up: Up | None = None) -> Motion:
+        return compose(source.hops, source.frame, f"{self._bag.name} ({source.name})", up)
 
     def named(self, name: str) -> Source:
         """`/topic`, `frame:frame`, or `/namespace/tf:frame:frame` to choose among TF trees."""
@@ -70,7 +92,7 @@ class Sources:
 
     def in_map(self) -> list[Source]:
         """Each robot's source in the map frame. TF comes first, since it has no gaps at rest."""
-        chains = [chain for chain in self._chains if chain.in_map]
+        chains = [chain for chain in self._chains if chain.in_map and not chain.uncorrected]
         robots = {chain.robot for chain in chains}
         topics = [
             source
@@ -91,6 +113,13 @@ class Sources:
             return candidates[0]
         if candidates:
             raise self._refusal("has several sources in the map frame", candidates)
+        for chain in self._chains:
+            if chain.in_map and chain.uncorrected:
+                raise BeamtrackError(
+                    f"{self._bag.name}: {chain.uncorrected.name} never changes, so {chain.name} is "
+                    "only odometry, which drifts; record a localiser's poses, or pass "
+                    f"--source {chain.name} if it is exact, as in a simulator"
+                )
         if len(others := [*self._chains, *self._topics]) == 1:
             self.motion(others[0])  # if it is unusable, say why rather than offer it
         raise self._refusal("has no poses in the map frame", [])
@@ -146,7 +175,7 @@ def _trees(bag: Bag) -> dict[str, Tree]:
     for (topic, frame, child), samples in bag.series.items():
         if topic.type == TRANSFORMS:
             tree = trees[topic.name.removesuffix("_static")]
-            static = topic.name.endswith("_static") or not samples.stamped
+            static = topic.name.endswith("_static") or not (samples.stamped or samples.changes)
             if not static or (frame, child) not in tree:
                 tree[frame, child] = Hop(f"{frame}>{child}", samples, static)
     shared = {pair: hop for pair, hop in trees.get("/tf", {}).items() if hop.static}

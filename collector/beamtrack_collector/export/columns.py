@@ -13,7 +13,7 @@ import pyarrow.parquet
 from beamtrack_collector.export.selection import KINDS, Selection
 from beamtrack_collector.records import Poses, Sweeps
 from beamtrack_collector.rotations import from_yaw
-from beamtrack_collector.tables.poses import FRAMES, pose_columns, pose_table
+from beamtrack_collector.tables.poses import FRAMES, pose_columns, with_holes_marked
 from beamtrack_collector.tables.sweeps import sweep_columns
 from beamtrack_collector.tables.writing import Columns, arrow_tables, write_table
 
@@ -24,7 +24,11 @@ def write_csv(selection: Selection, folder: Path) -> None:
         if frames := {poses.frame for _, poses in selection.poses(kind)}:
             named = frames != {FRAMES[kind]}
             batches = (
-                pose_table(poses, station=name, **({"frame": poses.frame} if named else {}))
+                pose_columns(
+                    with_holes_marked(poses),
+                    station=name,
+                    **({"frame": poses.frame} if named else {}),
+                )
                 for name, poses in selection.poses(kind)
             )
             write_table(folder / f"{kind}.csv", batches, overwrite=False)

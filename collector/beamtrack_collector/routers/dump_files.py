@@ -13,10 +13,12 @@ from beamtrack_collector.files import require_file
 from beamtrack_collector.routers.dumps import COUNTER_RANGE, HEADER, RING_ROWS, is_row, may_recur
 
 MAX_LINE = 4096
-_LABEL = r"(?:[a-z#=*\[\s:_-]{0,30})"
-_UNIX_TIME = re.compile(rf"{_LABEL}([1-3]\d{{9}})((?:\d{{3}}){{0,3}})(?:[.,](\d+|%?n)?)?[\s=*\]-]*")
+_LABEL = r"(?:[a-z#=*\[\s:_<\"'-]{0,30})"
+_CLOSING = r"[\s=*\]\"'/>-]*"
+_UNIX_TIME = re.compile(rf"{_LABEL}([1-3]\d{{9}})((?:\d{{3}}){{0,3}})(?:[.,](\d+|%?n)?)?{_CLOSING}")
 _ISO_TIME = re.compile(
-    rf"{_LABEL}(\d{{4}}-\d\d-\d\d[t ]\d\d:\d\d:\d\d(?:[.,](\d+))?\s?(?:z|[+-][\d:]{{2,5}})?)\]?"
+    rf"{_LABEL}(\d{{4}}-\d\d-\d\d[t ]\d\d:\d\d:\d\d(?:[.,](\d+))?\s?(?:z|[+-][\d:]{{2,5}})?)"
+    + _CLOSING
 )
 _ROW_START = re.compile(r"\[\s*(?:sec:|ctr:|\d+\s+src:)")
 

@@ -1,30 +1,30 @@
 """Finds a table's header, and from it the separator and each column's name and unit."""
 
 import csv
+import math
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.tables.names import (
+    POSE_COLUMNS,
+    SECTOR,
+    Column,
+    chosen_columns,
+    usual_columns,
+)
 
 MAX_TITLE_LINES = 100
 MAX_LINE = 1 << 20
-MAX_NAME_LENGTH = 100
 SEPARATORS = ",;\t|"
 """A header with none of these is split at spaces."""
-SPELLINGS = {
-    "t": "time",
-    "timestamp": "time",
-    "stamp": "time",
-    "datetime": "time",
-    "theta": "yaw",
-    "heading": "yaw",
-    "frame_id": "frame",
-}
-UNIT = re.compile(r"(.+?)(?:\s*[(\[](.*)[)\]]|[_ ](s|[mun]s|[cm]?m|rad|deg|db|utc))", re.IGNORECASE)
-SECTOR = re.compile(r"(?:s|sector)_?(-?\d{1,18})")
+NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+READ_NAMES = {*POSE_COLUMNS, "nanosec", "router", "direction", "sender", "time_error", "arrival"}
+TUM = ["time", "x", "y", "z", "qx", "qy", "qz", "qw"]
 
 
 @dataclass(frozen=True)
@@ -34,56 +34,93 @@ class Header:
     names: list[str]
     """In lower case and the usual spelling, without units; empty for a column without a name."""
     units: dict[str, str]
+    first_row: str = ""
+    """A line of data, if it had to be read to know the columns."""
 
     @property
     def sectors(self) -> dict[str, int]:
         return {name: int(match[1]) for name in self.names if (match := SECTOR.fullmatch(name))}
 
 
-def find_header(path: Path, file: TextIO, expected: str) -> Header:
-    """Read up to the first line that names a time column and a position or a sector."""
+def find_header(path: Path, file: TextIO, expected: str, choice: dict[Column, str]) -> Header:
+    """Read up to the first line that names a time column and a position or a sector.
+
+    Without such a line, the first row of a TUM file or of columns chosen by number will do.
+    """
+    above: list[list[str]] = []
     for number in range(1, MAX_TITLE_LINES + 1):
         line = file.readline(MAX_LINE)
         if "\0" in line:
             raise UnicodeError
-        cells, separator = max(
-            ((_split(line.lstrip("#% "), separator), separator) for separator in SEPARATORS),
-            key=lambda split: len(split[0]),
-        )
-        if len(cells) == 1:
-            cells, separator = line.lstrip("#% ").split(), " "
-        columns = [_name_and_unit(cell) for cell in cells]
-        # Another spelling stands for the usual name only if no column has that name already.
-        written = {name for name, _ in columns}
-        columns = [
-            (name if (usual := SPELLINGS.get(name, name)) in written else usual, unit)
-            for name, unit in columns
-        ]
+        cells, separator = _split(line.lstrip("#% "))
+        is_row = _is_row(cells) and not line.startswith(("#", "%"))
+        if not is_row:
+            columns = _columns(cells, above, choice)
+        elif choice:
+            named = above and len(above[-1]) == len(cells)
+            columns = _columns(above[-1] if named else [""] * len(cells), above[:-1], choice)
+        else:
+            columns = usual_columns(TUM) if separator in " \t" and _is_tum(cells) else []
         names = [name for name, _ in columns]
-        if "time" in names and any(name == "x" or SECTOR.fullmatch(name) for name in names):
-            return Header(number, separator, _distinct(path, names), dict(columns))
+        found = "time" in names and any(name == "x" or SECTOR.fullmatch(name) for name in names)
+        # Any title has a second and a third cell, so columns chosen by number wait for a row.
+        if found and (is_row or not any(where.isdigit() for where in choice.values())):
+            _require_distinct(path, names)
+            return Header(number - is_row, separator, names, dict(columns), line * is_row)
+        above.append(cells)
     raise BeamtrackError(f"{path}: found no header with the columns {expected}")
 
 
-def _split(line: str, separator: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:  # a cell of over 128 kB: no header
-        return []
+def _split(line: str) -> tuple[list[str], str]:
+    splits = [([line], " ")]
+    for separator in SEPARATORS:
+        with suppress(csv.Error):  # a cell of over 128 kB
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            splits.append((cells, separator))
+    cells, separator = max(splits, key=lambda split: len(split[0]))
+    return (line.split(), " ") if len(cells) == 1 else (cells, separator)
 
 
-def _name_and_unit(cell: str) -> tuple[str, str]:
-    name, unit = cell.strip()[:MAX_NAME_LENGTH], ""
-    if match := UNIT.fullmatch(name):
-        name, unit = match[1], match[2] or match[3] or ""
-    name = name.lower().replace(" ", "_")
-    if match := SECTOR.fullmatch(name):
-        name = f"s{int(match[1])}"
-    return name, unit.strip()
+def _is_row(cells: list[str]) -> bool:
+    """Whether a line has a time and a place, and few words."""
+    numbers = sum(bool(re.match(r"\s*[-+]?\.?\d", cell)) for cell in cells)
+    return (
+        numbers >= 3
+        and numbers > sum(map(bool, cells)) / 2
+        and "time" not in dict(usual_columns(cells))
+    )
 
 
-def _distinct(path: Path, names: list[str]) -> list[str]:
+def _is_tum(cells: list[str]) -> bool:
+    """Eight numbers, of which the last four are a unit quaternion."""
+    numeric = len(cells) == len(TUM) and all(re.match(NUMBER, cell.strip()) for cell in cells)
+    return numeric and abs(math.hypot(*map(float, cells[-4:])) - 1) < 0.01
+
+
+def _columns(cells: list[str], above: list[list[str]], choice: dict[Column, str]) -> list[Column]:
+    columns = usual_columns(_motive_cells(cells, above))
+    return chosen_columns(cells, columns, choice) if choice else columns
+
+
+def _motive_cells(cells: list[str], above: list[list[str]]) -> list[str]:
+    """OptiTrack's Motive spreads a column's name over lines, and has the unit in its title."""
+    groups = above[-1] if above else []
+    if len(groups) != len(cells) or "Position" not in groups:
+        return cells
+    unit = dict(zip(above[0][::2], above[0][1::2], strict=False)).get("Length Units", "")
+    kinds = next((row for row in above if "Rigid Body" in row and len(row) == len(cells)), None)
+    joined = list(cells)
+    for place, group in enumerate(groups):
+        if group:
+            kind = "marker " if kinds and kinds[place] != "Rigid Body" else ""
+            joined[place] = f"{group} {kind}{cells[place].strip()} ({unit * (group == 'Position')})"
+    return joined
+
+
+def _require_distinct(path: Path, names: list[str]) -> None:
     for name, count in Counter(names).items():
-        if name and count > 1:
-            raise BeamtrackError(f"{path}: has {count} columns for {name}; remove or rename one")
-    return names
+        if count > 1 and (name in READ_NAMES or SECTOR.fullmatch(name)):
+            raise BeamtrackError(
+                f"{path}: has {count} columns for {name}; remove or rename one, "
+                "or choose a table's poses by number with --columns"
+            )

@@ -9,8 +9,8 @@ from beamtrack_collector.labels import SweepTimes, store_labels
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.records import PoseKind
-from beamtrack_collector.resampling import Motion
-from beamtrack_collector.tables.poses import FRAMES, MAX_NAMES, read_poses
+from beamtrack_collector.resampling import Clock, Motion
+from beamtrack_collector.tables.poses import AS_WRITTEN, FRAMES, MAX_NAMES, Layout, read_poses
 from beamtrack_collector.tables.sweeps import read_sweeps
 
 
@@ -23,11 +23,13 @@ def import_table(
     station: str | None = None,
     router: str = "router",
     map_name: str | None = None,
+    layout: Layout = AS_WRITTEN,
+    not_heard: float | None = None,
     overwrite: bool = False,
     progress: Progress = lambda share, note: None,
 ) -> list[str]:
     """Make a recording, and return a report of a line for each table and station."""
-    tables: dict[PoseKind, Path | None] = {"poses": poses, "odometry": odometry}
+    tables: dict[PoseKind, Path | None] = {"odometry": odometry, "poses": poses}
     for path in filter(None, (sweeps, poses, odometry)):
         require_file(path, "a table")
         if output.exists() and output.samefile(path):
@@ -37,7 +39,7 @@ def import_table(
         recording.transaction(),
     ):
         heard: dict[str, SweepTimes] = {}
-        for piece, share in read_sweeps(sweeps, router, station or "robot"):
+        for piece, share in read_sweeps(sweeps, router, station or "robot", not_heard):
             if len({*heard, *piece.station, *piece.router}) > MAX_NAMES:
                 raise BeamtrackError(f"{sweeps}: names over {MAX_NAMES} stations and routers")
             for name, rows in piece.station_rows().items():
@@ -52,19 +54,22 @@ def import_table(
             f"{len(recording.routers)}, stations: {len(heard)}, sectors: {len(recording.sectors)}"
         ]
         for kind, table in tables.items():
-            for name, motion in table_motions(recording, table, kind, station) if table else ():
+            lines = []
+            for name, motion in (
+                table_motions(recording, table, kind, station, layout) if table else ()
+            ):
                 progress(list(heard).index(name) / len(heard), f"of the {kind}")
-                trajectory = motion.resampled()
-                report.append(store_labels(recording, heard[name], kind, motion, trajectory, {}))
+                lines.append(store_labels(recording, heard[name], kind, motion, Clock(), {}))
+            report[1:1] = lines
     return report
 
 
 def table_motions(
-    recording: Recording, path: Path, kind: PoseKind, station: str | None
+    recording: Recording, path: Path, kind: PoseKind, station: str | None, layout: Layout
 ) -> Iterator[tuple[str, Motion]]:
     """The rows of `station`, or of each station that the table names, or of the only one."""
     found = False
-    for name, samples in read_poses(path, FRAMES[kind]):
+    for name, samples in read_poses(path, FRAMES[kind], layout if kind == "poses" else AS_WRITTEN):
         if name and station and name != station:
             continue
         if name and name not in recording.stations:

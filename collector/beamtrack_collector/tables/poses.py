@@ -1,28 +1,50 @@
 """The tables poses.csv, odometry.csv and points.csv."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import temporary_space
-from beamtrack_collector.records import MAX_METRES, MAX_POSE_STEP, POSE_RATE, Floats, Poses
-from beamtrack_collector.resampling import find_holes
+from beamtrack_collector.holes import MAX_GAP
+from beamtrack_collector.records import MAX_METRES, MAX_POSE_STEP, POSE_RATE, Poses
 from beamtrack_collector.rotations import yaw_of
 from beamtrack_collector.tables import units
 from beamtrack_collector.tables.reading import Block, open_table
 from beamtrack_collector.tables.writing import Columns, write_table
+from beamtrack_collector.up_axis import Up, require_level, upright
 
 FRAMES = {"poses": "map", "odometry": "odom"}
 """The frame of a table that names none."""
-POSES_MARK = rb"\Atime,x,y,yaw(,frame)?\n"
-"""How a table from `write_poses` starts."""
+POSES_MARK = rb"\Atime,x,y,yaw(,station)?(,frame)?\n"
+"""How a table of poses that beamtrack wrote starts."""
 MAX_NAMES = 1000
 MAX_WRAPPED_YAW = 7
 """Radians: a full turn, and a margin."""
+MAX_SPEED = 70.0
+"""Metres a second. A table that is often faster is in millimetres."""
+MIN_ROWS_TO_JUDGE = 20
 QUATERNION = ("qx", "qy", "qz", "qw")
+NUMBERS = ("time", "nanosec", "x", "y", "z", "yaw", *QUATERNION)
+FRAME_COLUMNS = ("frame", "child_frame")
+EXPECTED = "time, x and y; rename them, or name them with --columns"
+ROW = np.dtype([("time", float), ("position", float, 3), ("yaw", float)])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user says of poses whose file leaves it open."""
+
+    columns: str | None = None
+    up: Up | None = None
+
+
+AS_WRITTEN = Layout()
 
 
 def read_points(path: Path) -> Poses:
@@ -38,40 +60,49 @@ def read_points(path: Path) -> Poses:
     return points
 
 
-def read_poses(path: Path, frame: str = "map") -> Iterator[tuple[str, Poses]]:
+def read_poses(
+    path: Path, frame: str = "map", layout: Layout = AS_WRITTEN
+) -> Iterator[tuple[str, Poses]]:
     """Each station's rows as they are. Without a station column there is one station, ""."""
     # Rows wait on disk, so that one station at a time is in memory however they are mixed.
     with (
         temporary_space(),
         TemporaryDirectory() as folder,
-        open_table(path, "time, x and y") as table,
+        open_table(path, EXPECTED, layout.columns) as table,
     ):
-        if missing := [name for name in "xy" if name not in table.header.names]:
+        needed = "xy" if layout.up in (None, "z", "-z") else "xyz"
+        if missing := [name for name in needed if name not in table.header.names]:
             raise BeamtrackError(
                 f"{path}: has no column {missing[0]}; a table of poses has time, x and y"
             )
         files: dict[str, Path] = {}
-        frames: dict[str, set[str]] = {}
-        for block in table.blocks(("time", "x", "y", "yaw", *QUATERNION), ("station", "frame")):
-            rows = _rows(block)
+        frames: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for block in table.blocks(NUMBERS, ("station", *FRAME_COLUMNS)):
+            rows = _rows(block, layout.up)
             stations, station_of = block.labels("station")
-            frame_names, frame_of = block.labels("frame")
+            labels = {column: block.labels(column) for column in FRAME_COLUMNS}
             for place, station in enumerate(stations):
                 if len(files) > MAX_NAMES:
                     raise BeamtrackError(f"{path}: names over {MAX_NAMES} stations")
                 own = station_of == place
-                frames.setdefault(station, set()).update(frame_names[np.unique(frame_of[own])])
+                for column, (names, name_of) in labels.items():
+                    # Motion capture numbers its rows in a column called Frame.
+                    used = (name.lstrip("/") for name in names[np.unique(name_of[own])])
+                    frames[station, column].update(n for n in used if n and not n.isdigit())
                 with files.setdefault(station, Path(folder, str(len(files)))).open("ab") as file:
                     file.write(rows[own].data)
         if "" in files and len(files) > 1:
             raise BeamtrackError(f"{path}: some rows name no station; fill that column in each")
         for station, spilled in files.items():
-            named = sorted({name.lstrip("/") for name in frames[station] if name}) or [frame]
-            if len(named) > 1:
-                raise BeamtrackError(f"{path}: mixes the frames {named[0]} and {named[1]}")
-            poses = Poses.from_rows(np.fromfile(spilled), named[0])
-            if not table.header.units.get("yaw"):
-                _require_radians(path, poses)
+            for column in FRAME_COLUMNS:
+                if len(named := sorted(frames[station, column])) > 1:
+                    raise BeamtrackError(f"{path}: mixes the frames {named[0]} and {named[1]}")
+            rows = np.fromfile(spilled, ROW)
+            its_frame = min(frames[station, "frame"], default=frame)
+            poses = Poses(rows["time"], rows["position"][:, :2], rows["yaw"], its_frame)
+            _require_usual_units(path, table.header.units, poses)
+            if layout.up is None:
+                require_level(rows["position"], str(path))
             yield station, poses
 
 
@@ -83,21 +114,28 @@ def pose_columns(poses: Poses, **names: str) -> Columns:
     }
 
 
-def pose_table(poses: Poses, **names: str) -> Columns:
-    """Columns from which `read_poses` and resampling give the same 10 Hz poses again."""
-    gaps, jumps = find_holes(poses.time, np.hypot(*np.diff(poses.xy, axis=0).T))
-    holes = np.flatnonzero(np.diff(poses.time) > MAX_POSE_STEP)
-    # An empty row keeps open a hole that would otherwise be bridged.
-    holes = holes[~np.isin(poses.time[holes], np.append(gaps[:, 0], jumps[:, 0]))]
+def with_holes_marked(poses: Poses, longest: float = np.inf) -> Poses:
+    """10 Hz poses with an empty row in each hole, so that nothing bridges it when they are read."""
+    steps = np.diff(poses.time)
+    holes = np.flatnonzero((steps > MAX_POSE_STEP) & (steps <= longest + 1 / POSE_RATE))
     times = np.round(poses.time[holes] * POSE_RATE + 1) / POSE_RATE
     empty = Poses(times, np.full((len(holes), 2), np.nan), np.full(len(holes), np.nan)).rows()
-    return pose_columns(Poses.from_rows(np.insert(poses.rows(), holes + 1, empty, axis=0)), **names)
+    return Poses.from_rows(np.insert(poses.rows(), holes + 1, empty, axis=0), poses.frame)
 
 
 def write_poses(path: Path, poses: Poses) -> None:
     """Write 10 Hz poses. Their frame gets a column unless it is the map."""
     names = {} if poses.frame == FRAMES["poses"] else {"frame": poses.frame}
-    write_table(path, [pose_table(poses, **names)], overwrite=True)
+    # A longer hole needs no mark, and `align` may yet find that it was a rest.
+    write_table(path, [pose_columns(with_holes_marked(poses, MAX_GAP), **names)], overwrite=True)
+
+
+def _require_usual_units(path: Path, written: dict[str, str], poses: Poses) -> None:
+    """Columns that name no unit must look like radians and metres."""
+    if not written.get("yaw"):
+        _require_radians(path, poses)
+    if not written["x"]:
+        _require_metres(path, poses)
 
 
 def _require_radians(path: Path, poses: Poses) -> None:
@@ -112,14 +150,35 @@ def _require_radians(path: Path, poses: Poses) -> None:
         )
 
 
-def _rows(block: Block) -> Floats:
-    columns = [units.row_times(block)]
-    for name in "xy":
-        columns.append(units.in_units(block, name, units.METRES))
-        block.refuse(np.abs(columns[-1]) > MAX_METRES, name, "which is no place in metres")
-    yaw = np.full(len(block), np.nan)
-    if "yaw" in block.header.names:
-        yaw = units.in_units(block, "yaw", units.RADIANS)
-    elif set(QUATERNION) <= set(block.header.names):
-        yaw = yaw_of(np.column_stack([block.numbers(name) for name in QUATERNION]))
-    return np.column_stack([*columns, yaw])
+def _require_metres(path: Path, poses: Poses) -> None:
+    """Judged over whole seconds, in which noise and a few wild rows count for little."""
+    poses = poses[np.hypot(*poses.xy.T) > 0]
+    if len(poses) < MIN_ROWS_TO_JUDGE:
+        return
+    poses = poses[np.unique(np.floor(poses.time), return_index=True)[1]]
+    speeds = np.hypot(*np.diff(poses.xy, axis=0).T) / np.maximum(np.diff(poses.time), 1)
+    if len(speeds) and (speed := np.median(speeds)) > MAX_SPEED:
+        raise BeamtrackError(
+            f"{path}: the robot would drive at {speed:.0f} m/s; "
+            "name the unit of x and y in the header, as in 'x (mm)' or 'x (m)'"
+        )
+
+
+def _rows(block: Block, up: Up | None) -> NDArray[np.void]:
+    rows = np.zeros(len(block), ROW)
+    rows["time"], names = units.row_times(block), block.header.names
+    position, rotation = np.zeros((len(block), 3)), np.full((len(block), 4), np.nan)
+    for axis, name in enumerate("xyz"):
+        if name in names:
+            position[:, axis] = units.in_units(block, name, units.METRES)
+            block.refuse(abs(position[:, axis]) > MAX_METRES, name, "which is no place in metres")
+    if set(QUATERNION) <= set(names):
+        rotation = np.column_stack([block.numbers(name) for name in QUATERNION])
+    rows["position"], rotation = upright(up, position, rotation)
+    if "yaw" in names:
+        # With z down, a yaw about z runs clockwise as seen from above.
+        sign = -1 if up and up.startswith("-") else 1
+        rows["yaw"] = sign * units.in_units(block, "yaw", units.RADIANS)
+    else:
+        rows["yaw"] = yaw_of(rotation)
+    return rows

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
@@ -16,12 +17,16 @@ import pyarrow.csv
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
 from beamtrack_collector.records import Flags, Floats, Integers, Names
-from beamtrack_collector.tables.header import MAX_LINE, Header, find_header
+from beamtrack_collector.tables.header import MAX_LINE, NUMBER, Header, find_header
+from beamtrack_collector.tables.names import parse_choice
 from beamtrack_collector.tables.writing import FORMULA_START
 
 BLOCK_CHARACTERS = 4 << 20
 MISSING = ["", "nan", "NaN", "NAN", "NA", "na", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-"]
-NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+GROUPED = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+"""A number whose comma may separate the thousands."""
+WITH_COMMA = r"^[-+]?\d*,\d+([eE][-+]?\d+)?$"
+AMBIGUOUS = "which may have a thousands separator; save the numbers like 1234.5"
 CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 NO_DATA = re.compile(r'[\s,;|"]*$|\s*(#[ #]|#[^,;|\t]*$|```)')
 """A line that is blank, only separators, a comment or a Markdown fence."""
@@ -80,9 +85,22 @@ class Block:
         self.refuse(unprintable[indices], name, "which holds control characters; remove them")
         return distinct, indices
 
+    def _digits(self, name: str) -> pa.Array:
+        return pc.replace_substring(self.strings(name), "\N{MINUS SIGN}", "-")
+
+    @cached_property
+    def _has_decimal_comma(self) -> bool:
+        """Whether any number has a comma that cannot separate thousands."""
+        return any(
+            (_matches(column, WITH_COMMA) & ~_matches(column, GROUPED)).any()
+            for column in map(self._digits, self.cells.column_names)
+        )
+
     def _parse_numbers(self, name: str) -> pa.Array:
-        column = pc.replace_substring(self.strings(name), "\N{MINUS SIGN}", "-")
+        column = self._digits(name)
         if not pc.any(pc.match_substring(column, ".")).as_py():
+            if not self._has_decimal_comma:
+                self.refuse(_matches(column, GROUPED), name, AMBIGUOUS)
             column = pc.replace_substring(column, ",", ".")
         try:
             return column.cast(pa.float64())
@@ -107,8 +125,9 @@ class Table:
         types = {name: kind for name, kind in types.items() if name in self.header.names}
         line, rows, read = self.header.line + 1, 0, 0
         size = self.path.stat().st_size or math.inf  # a pipe has none
-        while text := self.file.read(BLOCK_CHARACTERS):
-            rest = self.file.readline(MAX_LINE)
+        pending = self.header.first_row
+        while text := pending + self.file.read(BLOCK_CHARACTERS):
+            pending, rest = "", self.file.readline(MAX_LINE)
             text += rest
             read += len(text)
             if len(rest) == MAX_LINE:
@@ -178,16 +197,25 @@ class Table:
 
 
 @contextmanager
-def open_table(path: Path, expected: str) -> Iterator[Table]:
+def open_table(path: Path, expected: str, columns: str | None = None) -> Iterator[Table]:
     """Open a table at its first row. `expected` names its columns, for when it has no header."""
     require_file(path, "a table")
     try:
         with path.open(encoding="utf-8-sig") as file:
-            yield Table(path, find_header(path, file, expected), file)
+            yield Table(
+                path,
+                find_header(path, file, expected, parse_choice(columns) if columns else {}),
+                file,
+            )
     except UnicodeError as error:
         raise BeamtrackError(
             f"{path}: is not a table in UTF-8 text; save it as CSV UTF-8"
         ) from error
+
+
+def _matches(column: pa.Array, pattern: str) -> Flags:
+    found = pc.match_substring_regex(column, pattern).fill_null(False)
+    return np.asarray(found.to_numpy(zero_copy_only=False))
 
 
 def _data_lines(text: str, first_line: int) -> list[tuple[int, str]]:

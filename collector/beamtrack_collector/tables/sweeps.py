@@ -17,6 +17,7 @@ from beamtrack_collector.records import (
     Sweeps,
 )
 from beamtrack_collector.tables import units
+from beamtrack_collector.tables.not_heard import refuse_stand_in
 from beamtrack_collector.tables.reading import Block, open_table
 from beamtrack_collector.tables.writing import Columns
 
@@ -26,8 +27,13 @@ MAX_WHOLE_STEP = 10
 """Whole times that start near zero and rise by this much are not taken for seconds."""
 
 
-def read_sweeps(path: Path, router: str, station: str) -> Iterator[tuple[Sweeps, float]]:
-    """Pieces, each with the share of the file read. `router` and `station` fill absent columns."""
+def read_sweeps(
+    path: Path, router: str, station: str, not_heard: float | None = None
+) -> Iterator[tuple[Sweeps, float]]:
+    """Pieces, each with the share of the file read. `router` and `station` fill absent columns.
+
+    `not_heard` is the level that stands for a missed sector, or NaN to say that none does.
+    """
     with open_table(path, "time and s0, s1, ... (one for each sector)") as table:
         sectors = table.header.sectors
         if not 0 < len(sectors) <= MAX_SECTORS:
@@ -35,13 +41,13 @@ def read_sweeps(path: Path, router: str, station: str) -> Iterator[tuple[Sweeps,
                 f"{path}: has {len(sectors) or 'no'} sector columns; "
                 f"a table of sweeps has 1 to {MAX_SECTORS}, named s0, s1, ..."
             )
-        numbers = ("time", "time_error", "arrival", "direction", *sectors)
+        numbers = ("time", "nanosec", "time_error", "arrival", "direction", *sectors)
         for block in table.blocks(numbers, ("router", "station", "sender")):
             time = units.row_times(block)
             sweeps = Sweeps.build(
                 time,
                 list(sectors.values()),
-                _snr(block, list(sectors)),
+                _snr(block, list(sectors), not_heard),
                 router=_names(block, "router", router),
                 station=_names(block, "station", station),
                 sender=_senders(block),
@@ -49,6 +55,8 @@ def read_sweeps(path: Path, router: str, station: str) -> Iterator[tuple[Sweeps,
             )
             if "time_error" not in table.header.names and not table.header.units["time"]:
                 _require_fine_times(path, sweeps)
+            if not_heard is None:
+                refuse_stand_in(path, sweeps.snr)
             yield sweeps, block.share
 
 
@@ -66,10 +74,12 @@ def sweep_columns(sweeps: Sweeps) -> Columns:
     } | {f"s{sector}": column for sector, column in zip(sweeps.sectors, snr, strict=True)}
 
 
-def _snr(block: Block, names: list[str]) -> Floats:
+def _snr(block: Block, names: list[str], not_heard: float | None) -> Floats:
     snr = np.array([block.numbers(name) for name in names])
+    if not_heard is not None:
+        snr[snr == not_heard] = np.nan
     for place in np.flatnonzero((wrong := np.abs(snr) > MAX_DECIBELS).any(axis=1)):
-        block.refuse(wrong[place], names[place], "which is no level in dB")
+        block.refuse(wrong[place], names[place], "which is no level in dB; see --not-heard")
     return snr.T
 
 

@@ -9,14 +9,19 @@ import pyarrow.compute as pc
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Floats
-from beamtrack_collector.tables.reading import Block
+from beamtrack_collector.tables.reading import AMBIGUOUS, Block
 
 SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e3, "us": 1e6, "µs": 1e6, "ns": 1e9}
-METRES = {"m": 1.0, "metres": 1.0, "meters": 1.0, "cm": 1e2, "mm": 1e3}
+METRES = {"m": 1.0, "cm": 1e2, "mm": 1e3} | {
+    prefix + word: count
+    for prefix, count in (("", 1.0), ("centi", 1e2), ("milli", 1e3))
+    for word in ("metres", "meters")
+}
 RADIANS = {"rad": 1.0, "radians": 1.0} | dict.fromkeys(("deg", "degrees", "°"), 1 / radians(1))
 """Each of these three gives how many of a unit make one second, metre or radian."""
 UNIX_SECONDS = (6e8, 6e9)
 """1989 to 2160. A thousand times as much can only be milliseconds, and so on."""
+THOUSAND = 1000
 DATE = r"^\d+[-/.]\w\w?[a-zA-Z]*[-/.]\d+|^\d+:\d"
 ISO_TIME = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
 
@@ -28,7 +33,23 @@ def in_units(block: Block, name: str, per_unit: dict[str, float]) -> Floats:
         raise BeamtrackError(
             f"{block.path}: {name} is in {unit!r}; use one of {', '.join(per_unit)}"
         )
-    return block.numbers(name) / per_unit.get(unit, 1.0)
+    values, per_metre_or_second = block.numbers(name), per_unit.get(unit, 1.0)
+    if per_metre_or_second >= THOUSAND:
+        _refuse_thousands(block, name, values)
+    return values / per_metre_or_second
+
+
+def _refuse_thousands(block: Block, name: str, values: Floats) -> None:
+    """Whole millimetres with a separator read as 990 and 1.004: only the small have decimals."""
+    size = np.abs(values)
+    if (size >= THOUSAND).any() or not (decimals := size % 1 > 0).any():
+        return
+    if (
+        size[decimals].min() > 1
+        and size[decimals].max() < THOUSAND / 10
+        and (size > THOUSAND / 2).any()
+    ):
+        block.refuse(decimals, name, AMBIGUOUS)
 
 
 def times(block: Block, name: str = "time") -> Floats:
@@ -79,4 +100,6 @@ def row_times(block: Block) -> Floats:
     """The `time` column, which every row must fill."""
     values = times(block)
     block.refuse(np.isnan(values), "time", "but every row needs one")
+    if "nanosec" in block.header.names:
+        values = values + np.nan_to_num(block.numbers("nanosec")) / SECONDS["ns"]
     return values

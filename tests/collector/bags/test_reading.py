@@ -19,7 +19,7 @@ from tests.bags import FORMS, START, BagMaker
 
 def poses(*paths):
     sources = Sources(read_bag(paths))
-    return sources.motion(sources.choose()).resampled().poses
+    return sources.motion(sources.choose("map:base_link")).resampled().poses
 
 
 def assert_the_drive(found):

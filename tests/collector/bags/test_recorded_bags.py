@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.alignment.inputs import bag_trajectory
 from beamtrack_collector.bags.reading import read_bag
 from beamtrack_collector.bags.sources import Sources
 from beamtrack_collector.records import wrap_angle
@@ -33,7 +34,9 @@ def test_a_bag_gives_its_trajectory(data, bag, source):
     exact = motion.at(expected[:, 0])
     assert exact.xy == pytest.approx(expected[:, 1:3], abs=1e-5)
     assert wrap_angle(exact.yaw - yaw_of(expected[:, 4:])) == pytest.approx(0, abs=1e-5)
-    assert np.isfinite(motion.resampled().poses.at(expected[:, 0]).yaw).mean() > 0.99
+    poses = bag_trajectory(sources, sources.choose(source), None).poses
+    # AMCL's first pose is from before the bag began, so no odometry shows the rest after it.
+    assert np.isfinite(poses.at(expected[1:, 0]).yaw).mean() > 0.99
 
 
 @pytest.mark.parametrize(

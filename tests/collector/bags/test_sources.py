@@ -3,9 +3,11 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.alignment.inputs import bag_trajectory
 from beamtrack_collector.bags.reading import read_bag
 from beamtrack_collector.bags.sources import Sources
 from beamtrack_collector.records import wrap_angle
+from beamtrack_collector.resampling import GAPS, JUMPS
 from tests.bags import START, BagMaker, turn
 
 
@@ -18,7 +20,7 @@ def sources(tmp_path):
 def follow(sources):
     def trajectory(maker, name=None):
         found = sources(maker)
-        return found.motion(found.choose(name)).resampled()
+        return bag_trajectory(found, found.choose(name), None)
 
     return trajectory
 
@@ -85,7 +87,7 @@ def test_nothing_is_labelled_across_a_jump(follow, rate, shift, yaw):
         maker.tf(START + step / 20, "odom", "base_link")
     trajectory = follow(maker)
     labels = trajectory.poses.at(START + np.arange(0, 5, 0.003))
-    assert trajectory.jumps == 1
+    assert trajectory.counts[JUMPS] == 1
     assert set(np.round(labels.xy[:, 0] + labels.yaw, 6)[np.isfinite(labels.yaw)]) == {
         0,
         shift + yaw,
@@ -101,16 +103,83 @@ def test_a_correction_far_from_the_origin_of_odom_is_no_jump(follow):
         maker.tf(START + step / 10, "map", "odom", *origin, turn(yaw))
         maker.tf(START + step / 10, "odom", "base_link", 50.0)
     trajectory = follow(maker)
-    assert (trajectory.jumps, len(trajectory.poses)) == (0, 21)
+    assert (trajectory.counts[JUMPS], len(trajectory.poses)) == (0, 21)
 
 
-def test_amcl_pose_is_bridged_at_rest_but_not_over_a_long_way(follow):
+@pytest.mark.parametrize(("detour", "rows"), [(0.0, 361), (3.0, 22 + 30), (None, 22 + 30)])
+def test_amcl_pose_is_bridged_only_where_the_odometry_stood(follow, detour, rows):
+    maker, seconds = BagMaker(), np.arange(361) / 10
+    x = np.interp(seconds, [0, 2.1, 32, 36], [1.0, 1.42, 1.42, 2.22])
+    for step in (0, 10, 21, 331, 340, 350, 360):
+        maker.pose("/amcl_pose", START + seconds[step], x[step])
+    for second, wheels in zip(seconds, x, strict=True) if detour is not None else ():
+        away = np.interp(second, [5, 17, 30], [0, detour, 0])
+        maker.pose("/odom", START + second, wheels, away, frame="odom", child="base_link")
+    poses = follow(maker).poses
+    assert len(poses) == rows
+    assert poses.xy[:, 0] == pytest.approx(np.interp(poses.time - START, seconds, x), abs=1e-5)
+
+
+@pytest.mark.parametrize(("silence", "speed", "gaps"), [(20, 0.2, 0), (60, 0.0, 0), (60, 0.2, 1)])
+def test_odometry_carries_a_silent_localiser_only_for_a_while(follow, silence, speed, gaps):
     maker = BagMaker()
-    for second, x in [(0, 0.0), (2, 0.4), (33, 0.5), (36, 2.0), (37, 2.2)]:
-        maker.pose("/amcl_pose", START + second, x)
+    for second in range(silence + 5):
+        maker.tf(START + second, "odom", "base_link", 1 + speed * second)
+        if not 2 < second < silence + 2:
+            maker.tf(START + second, "map", "odom", 0.1 * (second > 2))
+    assert follow(maker).counts[GAPS] == gaps
+
+
+@pytest.mark.parametrize(
+    ("topic", "x", "seconds"), [("/tf_static", 1.0, 5), ("/tf", 0.0, 5), ("/tf", 1.0, 60)]
+)
+def test_odometry_pinned_to_the_map_is_taken_only_by_name(sources, topic, x, seconds):
+    maker = BagMaker()
+    for second in range(seconds + 1):
+        maker.tf(START + second, "map", "odom", x, topic=topic)
+        maker.tf(START + second, "odom", "base_link", 0.2 * second)
+    found = sources(maker)
+    with pytest.raises(BeamtrackError, match=r"map>odom never changes.*--source map:base_link"):
+        found.choose()
+    assert len(found.motion(found.choose("map:base_link")).resampled().poses) == 10 * seconds + 1
+
+
+def test_a_moving_edge_without_stamps_is_dated_by_the_recorder(follow):
+    maker = BagMaker()
+    for step in range(11):
+        maker.tf(0, "map", "base_link", 0.02 * step, recorded=START + step / 10)
     trajectory = follow(maker)
-    assert elapsed(trajectory) == [step / 10 for step in (*range(331), *range(360, 371))]
-    assert "gaps left unlabelled: 1" in str(trajectory)
+    assert trajectory.poses.xy[:, 0] == pytest.approx(
+        0.2 * (trajectory.poses.time - START), abs=1e-6
+    )
+    assert "map>base_link dated by record time" in str(trajectory)
+
+
+def test_a_static_edge_with_two_values_is_refused(follow):
+    maker = BagMaker().drive(1)
+    for x in (0.0, 0.3):
+        maker.tf(START, "base_link", "antenna", x, topic="/tf_static")
+    with pytest.raises(BeamtrackError, match="base_link>antenna is published as static, with diff"):
+        follow(maker, "map:antenna")
+
+
+@pytest.mark.parametrize(("x", "yaw"), [(0.05, 0.0), (0.0, 0.05)])
+def test_a_forgotten_publisher_beside_the_localiser_is_refused(follow, x, yaw):
+    maker = BagMaker()
+    for step in range(50):
+        maker.tf(START + step / 10, "odom", "base_link", 0.02 * step)
+        maker.tf(START + step / 10, "map", "odom")
+        maker.tf(START + step // 2 / 5 + 0.03, "map", "odom", x, 0.0, turn(yaw))
+    with pytest.raises(BeamtrackError, match="two publishers"):
+        follow(maker)
+
+
+def test_slam_toolbox_may_repeat_a_stamp_for_a_second(follow):
+    maker = BagMaker()
+    for step in range(251):
+        maker.tf(START + step // 50, "map", "odom", 0.03 * (step // 75), recorded=START + step / 50)
+        maker.tf(START + step / 50, "odom", "base_link", step / 250)
+    assert len(follow(maker).poses) == 51
 
 
 @pytest.mark.parametrize("name", ["map:base_link", "map:base_footprint"])

@@ -105,6 +105,7 @@ def test_tails_appended_to_one_file_give_each_sweep_once(tmp_path):
         lambda: stamped(),
         lambda: stamped(lambda time: f"{time * 1e3:.0f}"),
         lambda: stamped(lambda time: f"time: {int(time * 1e3)}000000"),
+        lambda: stamped(lambda time: f'<read at="{time:.3f}">'),
         lambda: stamped(lambda time: f"# {time:.3f}".replace(".", ",")),
         lambda: stamped(
             lambda time: datetime.fromtimestamp(time, UTC).isoformat("T", "microseconds")

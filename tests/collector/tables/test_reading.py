@@ -60,6 +60,8 @@ SPELLINGS = {
     ),
     "other units": "t,x (mm),y (cm),yaw (deg)\n"
     "1700000000.25,1500,-250,28.6478898\n1700000001.5,2500,-350,85.9436693\n",
+    "decimal commas with three places": "t;x;y;yaw\n1700000000,250;1,500;-2,500;0,500\n"
+    "1700000001,500;2,500;-3,500;1,500\n",
     "quaternion": "time,x,y,qx,qy,qz,qw\n"
     "1700000000.25,1.5,-2.5,0,0,0.24740396,0.96891242\n"
     "1700000001.5,2.5,-3.5,0,0,0.68163876,0.73168887\n",
@@ -86,6 +88,13 @@ def test_a_table_as_people_save_it_gives_the_same_rows(save, name):
         (CLEAN.replace("\n1700000001.5", "\n\n\n#DIV/0!"), "line 5: time is '#DIV/0!'"),
         (CLEAN.replace("1700000001.5", ""), "line 3: time is empty"),
         (CLEAN.replace("-3.5", '"3,500"'), "line 3: y is '3,500', which is not a number"),
+        ('t,x (mm),y (mm)\n1,990,5\n2,"1,234",5\n', "line 3: x is '1,234', which may have a thou"),
+        (
+            "t;x (mm);y (mm)\n1,5;990;5\n2,5;1.234;5\n",
+            "line 3: x is '1.234', which may have a thou",
+        ),
+        ("t,x,y\n" + "".join(f"{row / 4},{row * 60},1\n" for row in range(30)), "240 m/s; name"),
+        ("t,x,y,child_frame_id\n1,2,3,a\n2,2,3,b\n", "mixes the frames a and b"),
         (CLEAN.replace("-3.5", "inf"), "line 3: y is inf"),
         (CLEAN.replace("-3.5", ""), "lacks x or y"),
         (CLEAN.replace("\n", ",a\n").replace("0.5,a", '0.5,"a'), "line 2: a quote is not closed"),
@@ -153,6 +162,20 @@ def test_sweeps_need_only_times_and_sectors(save):
 def test_bad_sweeps_are_refused(save, text, cause):
     with pytest.raises(BeamtrackError, match=cause):
         sweeps_of(save(text))
+
+
+@pytest.mark.parametrize(("stand_in", "low"), [(100, -90), (-200, -90), (0, -5), (-100, -99)])
+def test_a_level_that_stands_for_a_missed_sector_must_be_named(save, stand_in, low):
+    random = np.random.default_rng(0)
+    levels = np.where(
+        random.random((40, 3)) < 0.4, np.nan, low + 0.5 + random.integers(30, size=(40, 3))
+    )
+    rows = np.column_stack([np.arange(40) / 2, np.nan_to_num(levels, nan=stand_in)])
+    path = save("time,s0,s1,s2\n" + "".join(f"{','.join(map(str, row))}\n" for row in rows))
+    with pytest.raises(BeamtrackError, match=f"--not-heard {stand_in} if"):
+        sweeps_of(path)
+    np.testing.assert_array_equal(next(read_sweeps(path, "", "", stand_in))[0].snr, levels)
+    np.testing.assert_array_equal(next(read_sweeps(path, "", "", np.nan))[0].snr, rows[:, 1:])
 
 
 @given(
