@@ -2,7 +2,9 @@
 
 import logging
 import os
+import signal
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +19,26 @@ Task = Callable[[Path], None]
 Outcome = tuple[str, dict[str, bytes]]
 
 
+class _Interrupted(BaseException):
+    """A Ctrl-C that no training catches."""
+
+
+@contextmanager
+def _stopping_on_interrupt() -> Iterator[None]:
+    """At a KeyboardInterrupt a training ends early and returns, and would be kept as finished."""
+
+    def stop(*_: object) -> None:
+        raise _Interrupted
+
+    before = signal.signal(signal.SIGINT, stop)
+    try:
+        yield
+    except _Interrupted:
+        raise KeyboardInterrupt from None
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
 @dataclass(frozen=True)
 class Runner:
     folder: Path
@@ -25,6 +47,7 @@ class Runner:
     ray: str | None = None
     progress: Progress = lambda *_: None
 
+    @_stopping_on_interrupt()
     def run(self, tasks: Mapping[str, Task]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         waiting = {key: task for key, task in tasks.items() if not (self.folder / key).is_dir()}

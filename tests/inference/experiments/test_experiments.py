@@ -1,5 +1,7 @@
 import os
+import signal
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import pandas as pd
@@ -33,6 +35,17 @@ def test_a_run_that_stopped_resumes_with_what_is_left(tmp_path):
     runner.run({"a": task("a"), "b": task("b")})
     assert done == ["a", "b"]
     assert sorted(file.read_text() for file in tmp_path.glob("*/result")) == ["a", "b"]
+
+
+def test_a_training_that_ctrl_c_cut_short_is_not_kept(tmp_path):
+    def training(folder):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        (folder / "result").write_text("half trained")
+
+    with pytest.raises(KeyboardInterrupt):
+        Runner(tmp_path, jobs=1).run({"a": training})
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_run_is_reused_only_for_the_same_data_and_options(training_drive):
