@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench lock
+.PHONY: install demo test lint bench results lock
 
 install: .venv/installed
 
@@ -26,6 +26,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+results: install
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.results $(ARGS)
 
 # Resolves pyproject.toml afresh. torch stays at the release that the figures were measured with.
 lock:
