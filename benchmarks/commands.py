@@ -1,4 +1,7 @@
-"""Wall time and peak memory of each command, on ten minutes and on a day of eight stations."""
+"""Wall time and peak memory, start-up included. The day has about a million sweeps, and 6.9 million
+poses and as many of odometry. Import, export, align and replay hold at most one station's poses.
+`train` holds everything; its small `--effort` here shows what the size of the input adds.
+"""
 
 import os
 import subprocess

@@ -1,6 +1,12 @@
-"""DDND with fixed steps and on ONNX Runtime, beside the same modules under adaptive solvers.
+"""beamtrack trains in fixed steps, uncompiled, and serves with ONNX Runtime. The peers run the same
+torch modules and weights under dopri5, with latent_ode's tolerances (rtol 1e-3, atol 1e-4). They
+get each sample's own times, the same batches, and a whole interval as their first step. A peer's
+figure is that of its quickest set-up: torchdiffeq with a row for each time or with dense output,
+and torchode with or without `torch.compile`, whose compiling is not counted.
 
-The reference is torchdiffeq's dopri5 on the union of the batch's times, as latent_ode runs it.
+"Euler encoder" takes one Euler step between sweeps, as latent_ode does across short gaps. That is
+less exact than the published model, and counts all the same. Figures are CPU milliseconds. A ratio
+is the peer's time over ours, so below 1 the peer is faster. A forecast is the network's work alone.
 """
 
 import tempfile
@@ -13,156 +19,116 @@ from statistics import median
 
 import numpy as np
 import torch
-import torchode
 from torch import Tensor
 
 from beamtrack_collector.lab.offline import write_recording
 from beamtrack_inference.core.dataset import Dataset, split
-from beamtrack_inference.core.estimator import Weights, Window
+from beamtrack_inference.core.estimator import Weights
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.models.ddnd.default.bins import LIVE_BINS, bin_windows
 from beamtrack_inference.models.ddnd.default.network import Network
-from beamtrack_inference.models.ddnd.ode import Adaptive, Field, Flow, Solver
+from beamtrack_inference.models.ddnd.ode import Solver
 from beamtrack_inference.models.ddnd.onnx_graph import Graph
-from beamtrack_inference.models.ddnd.paper.recipe import BATCH, Example, PaperRecipe
+from beamtrack_inference.models.ddnd.paper.recipe import BATCH, PaperRecipe
 from beamtrack_inference.models.ddnd.paper.sequences import padded
 from beamtrack_inference.models.ddnd.recipe import tensors
 from beamtrack_inference.models.ddnd.runtime import load
 from beamtrack_inference.models.ddnd.training import descend, fit, network_of
 from beamtrack_inference.training.gathering import gather
+from benchmarks.pages import table
+from benchmarks.solvers import EulerEncoder, peers
 
-RTOL, ATOL = 1e-3, 1e-4
-ROUNDS = 3
+WARM_UP_CALLS = 2
+ROUNDS, ROUND_SECONDS = 5, 0.1
 STATIONS = 64
 PAPER = Options(recipe="paper", effort=0.07)
+AGREEMENT = 0.02
+"""Under dopri5, a peer's results may differ from ours by this share of their size."""
+
+Work = Callable[[], np.ndarray]
 
 
-class Torchode:
-    """dopri5 with a step size for each sample."""
-
-    def flow(self, field: Field) -> Flow:
-        def flow(state: Tensor, duration: Tensor) -> Tensor:
-            # A duration of zero, which torchode cannot take, becomes a field of zero.
-            moving = duration != 0
-            span = torch.where(moving, duration.abs(), 1.0)[:, 0]
-            sign = duration.sign()
-            problem = torchode.InitialValueProblem(state, torch.zeros_like(span), span)
-            return self._solve(lambda y: field(y) * sign, problem)[:, -1]
-
-        return flow
-
-    def tick(self, field: Field, step: float) -> Callable[[Tensor], Tensor]:
-        return lambda state: self.flow(field)(state, torch.full((len(state), 1), step))
-
-    def path(self, field: Field, start: Tensor, times: Tensor, step: float, steps: int) -> Tensor:
-        ordered, order = times.expand(len(start), -1).sort()
-        ends = torch.zeros(len(start)), ordered[:, -1]
-        states = self._solve(field, torchode.InitialValueProblem(start, *ends, ordered))
-        return states[torch.arange(len(start))[:, None], order.argsort()]
-
-    def _solve(self, slope: Callable[[Tensor], Tensor], problem: object) -> Tensor:
-        term = torchode.ODETerm(lambda _, y: slope(y))
-        control = torchode.IntegralController(atol=ATOL, rtol=RTOL, term=term)
-        return torchode.AutoDiffAdjoint(torchode.Dopri5(term=term), control).solve(problem).ys
+def sweep_rows(steps: np.ndarray) -> np.ndarray:
+    """One window's encoder rows, without those that only bound the length of a fixed step."""
+    kept = steps[:, -2] > 0
+    rows = steps[kept]
+    rows[:, -1] = np.diff(steps[:, -1].cumsum()[kept], prepend=0)
+    return rows
 
 
-RIVALS: dict[str, Solver] = {"reference": Adaptive(RTOL, ATOL), "torchode": Torchode()}
-
-
-def own_gaps(batch: Sequence[Example]) -> Tensor:
-    """Encoder rows without those that only bound a fixed step."""
-    rows = []
-    for example in batch:
-        backwards = example.sweeps[::-1]
-        gaps = np.diff(backwards[:, 0], prepend=backwards[0, 0])
-        rows.append(np.column_stack([backwards[:, 1:], np.ones_like(gaps), gaps]))
-    return torch.from_numpy(padded(rows))
-
-
-def union_gaps(batch: Sequence[Example]) -> Tensor:
-    """Encoder rows at every time at which any window has a sweep."""
-    union = np.unique(np.concatenate([example.sweeps[:, 0] for example in batch]))
-    rows = np.zeros((len(batch), len(union), batch[0].steps.shape[1]), dtype=np.float32)
-    for table, example in zip(rows, batch, strict=True):
-        places = np.searchsorted(union, example.sweeps[:, 0])
-        table[places, :-2], table[places, -2] = example.sweeps[:, 1:], 1
-        table[: places[-1], -1] = -np.diff(union)[: places[-1]]
-    return torch.from_numpy(rows).flip(1)
-
-
-def milliseconds(jobs: dict[str, Sequence[Callable[[], object]]]) -> dict[str, float]:
+def milliseconds(works: Sequence[Work]) -> list[float]:
     """CPU time per call: the median over interleaved rounds."""
-    times: dict[str, list[float]] = {name: [] for name in jobs}
+    rounds: list[list[float]] = [[] for _ in works]
     for _ in range(ROUNDS):
-        for name, calls in jobs.items():
-            start = time.process_time()
-            for call in calls:
-                call()
-            times[name].append((time.process_time() - start) / len(calls) * 1e3)
-    return {name: median(values) for name, values in times.items()}
+        for work, times in zip(works, rounds, strict=True):
+            start, calls = time.process_time(), 0
+            while (spent := time.process_time() - start) < ROUND_SECONDS:
+                work()
+                calls += 1
+            times.append(1e3 * spent / calls)
+    return [median(times) for times in rounds]
 
 
-def training_step(dataset: Dataset, weights: Weights) -> dict[str, float]:
+def compare(ours: Work, under: Callable[[Solver], np.ndarray]) -> list[str]:
+    """Our time, each peer's least, and the ratios to the fastest peer and the fastest exact one."""
+    setups = [(name, solver) for name, solvers in peers().items() for solver in solvers]
+    wanted = ours()
+    for _, solver in setups * WARM_UP_CALLS:
+        difference = np.linalg.norm(under(solver) - wanted) / np.linalg.norm(wanted)
+        assert isinstance(solver, EulerEncoder) or difference < AGREEMENT, (solver, difference)
+    own, *times = milliseconds([ours, *(partial(under, solver) for _, solver in setups)])
+    least: dict[str, float] = {}
+    for (name, _), spent in zip(setups, times, strict=True):
+        least[name] = min(spent, least.get(name, spent))
+    exact = [
+        t for (_, by), t in zip(setups, times, strict=True) if not isinstance(by, EulerEncoder)
+    ]
+    ratios = (f"{min(among) / own:.1f}" for among in (times, exact))
+    return [*(f"{spent:.3g}" for spent in (own, *least.values())), *ratios]
+
+
+def training_step(dataset: Dataset, weights: Weights) -> list[str]:
     recipe = PaperRecipe(dataset, PAPER)
     recipe.network.load_state_dict(network_of(weights).state_dict())
-    fixed = recipe.network.solver
-    # Windows of middling length, since training puts windows of like length together.
+    # Windows of middling length, since training puts windows of similar length together.
     middle = len(recipe.examples) // 2
     batch = sorted(recipe.examples, key=lambda e: len(e.steps))[middle - BATCH // 2 :][:BATCH]
     steps, *targets = recipe.collate(batch)
-    losses = []
+    sweeps_only = torch.from_numpy(padded([sweep_rows(example.steps) for example in batch]))
 
-    def step(solver: Solver, rows: Tensor) -> None:
-        torch.manual_seed(0)
-        recipe.network.solver = solver
-        loss = recipe.loss_on(rows, *targets)
+    def step(solver: Solver, rows: Tensor = sweeps_only) -> np.ndarray:
+        torch.default_generator.manual_seed(0)
+        with recipe.network.solved_by(solver):
+            loss = recipe.loss_on(rows, *targets)
         descend(recipe, loss, rate=0.0)  # every solver sees the same weights
-        losses.append(loss.item())
+        return loss.detach().numpy()
 
-    times = milliseconds(
-        {
-            "ours": [partial(step, fixed, steps)] * 20,
-            "reference": [partial(step, RIVALS["reference"], union_gaps(batch))],
-            "torchode": [partial(step, RIVALS["torchode"], own_gaps(batch))] * 2,
-        }
-    )
-    np.testing.assert_allclose(losses, losses[0], rtol=0.02)
-    return times
+    return compare(partial(step, recipe.network.solver, steps), step)
 
 
-def windows(dataset: Dataset, weights: Weights) -> dict[str, float]:
-    """The network alone under each solver, and the whole forecast from sweeps to estimates."""
-    estimator, network = load(weights), network_of(weights).requires_grad_(False)
-    segment = dataset.whole[0]
-    ends = segment.sweeps.time[100::10][:STATIONS]
-    parts = [segment.sweeps.between(end - estimator.context, end) for end in ends]
-    live = [Window(part, segment.odometry) for part in parts]
+def forecast(dataset: Dataset, weights: Weights, stations: int) -> list[str]:
+    """The network alone, from a batch of windows to their positions."""
+    network, sweeps = network_of(weights).requires_grad_(False), dataset.whole[0].sweeps
+    ends, context = sweeps.time[100::10][:stations], load(weights).context
+    windows = [sweeps.between(end - context, end) for end in ends]
     if isinstance(network, Network):
         graph = Graph(weights.arrays["live"])
-        feeds = [bin_windows([p], p.time[-1:], network.scales.step, LIVE_BINS) for p in parts[:8]]
-        inputs = [tensors(feed) for feed in feeds]
+        feed = bin_windows(windows, ends, network.scales.step, LIVE_BINS)
+        inputs = tensors(feed)
     else:
-        graph, layout = Graph(weights.arrays["graph"]), network.layout
-        feeds = [{"steps": layout.steps(part)[None]} for part in parts[:8]]
-        tables = [np.column_stack([layout.times(p), layout.features(p)]) for p in parts[:8]]
-        inputs = [{"steps": own_gaps([Example(table, table, table)])} for table in tables]
+        graph, steps = Graph(weights.arrays["graph"]), [network.layout.steps(w) for w in windows]
+        feed = {"steps": padded(steps)}
+        inputs = tensors({"steps": padded([sweep_rows(rows) for rows in steps])})
 
-    def in_torch(solver: Solver, feed: dict[str, Tensor]) -> object:
+    @torch.inference_mode()
+    def in_torch(solver: Solver) -> np.ndarray:
         if isinstance(network, Network):
             network.encoder_solver = network.latent_solver = solver
-            return network.live(**feed)
+            return network.live(**inputs)[..., :2].numpy()
         network.solver = solver
-        return network(**feed)
+        return network(**inputs)[0].numpy()
 
-    times = milliseconds(
-        {name: [partial(in_torch, by, feed) for feed in inputs] for name, by in RIVALS.items()}
-        | {
-            "ours": [partial(graph, feed) for feed in feeds] * 50,
-            "forecast": [partial(estimator.forecast, [window]) for window in live[:8]] * 50,
-            "batched": [partial(estimator.forecast, live)] * 10,
-        }
-    )
-    return times | {"batched": times["batched"] / len(live)}
+    return compare(lambda: graph(feed)[0][..., :2], in_torch)
 
 
 def main() -> None:
@@ -174,21 +140,13 @@ def main() -> None:
     dataset = split(material.inputs, material.segments)
     paper = fit(dataset, PAPER, lambda *_: None)
     default = fit(dataset, replace(PAPER, recipe="default"), lambda *_: None)
-
-    print("| Work | beamtrack, ms | Reference, ms | torchode, ms | x reference | x torchode |")
-    print("|---|---|---|---|---|---|")
-
-    def row(work: str, times: dict[str, float], key: str = "ours") -> None:
-        ours, reference, rival = times[key], times["reference"], times["torchode"]
-        figures = f"{ours:.3g} | {reference:.0f} | {rival:.0f} | {reference / ours:.0f}"
-        print(f"| {work} | {figures} | {rival / ours:.1f} |")
-
-    row(f"Paper model: one training step, batch {BATCH}", training_step(dataset, paper))
-    for name, weights in (("Paper", paper), ("Default", default)):
-        times = windows(dataset, weights)
-        row(f"{name} model: one window, the network alone", times)
-        row(f"{name} model: one window, from sweeps to forecast", times, "forecast")
-        row(f"{name} model: the same, each of {STATIONS} stations at once", times, "batched")
+    rows = [[f"Published model: a training step, {BATCH} windows", *training_step(dataset, paper)]]
+    for name, weights in (("Published", paper), ("Default", default)):
+        for stations, title in ((1, "one station"), (STATIONS, f"{STATIONS} stations at once")):
+            rows.append(
+                [f"{name} model: a forecast, {title}", *forecast(dataset, weights, stations)]
+            )
+    print(table(["Work", "beamtrack", *peers(), "Ratio to the fastest", "Without Euler"], rows))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How fast the virtual lab simulates and serves, and how fast captures are imported."""
+"""How fast the virtual lab simulates and serves, and how fast a capture is imported."""
 
 import resource
 import shutil

@@ -1,4 +1,4 @@
-"""The spectral step and the whole training, on up to 100,000 simulated sweeps."""
+"""The spectral step and the whole training. Memory includes Python, its libraries and the input."""
 
 import time
 from concurrent.futures import ProcessPoolExecutor

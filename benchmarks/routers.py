@@ -1,4 +1,7 @@
-"""One poll against parsing every row, and the collector's load with 16 virtual routers."""
+"""The peer runs seven precompiled regular expressions on each of a dump's 256 rows, which is how
+tpy parses one. It is a rewrite of that method, not tpy itself. The second table is the collector's
+own load, with the routers served by another process.
+"""
 
 import re
 import subprocess
@@ -124,7 +127,11 @@ def load(folder: Path, periods: int) -> None:
                 collector.terminate()
 
 
-if __name__ == "__main__":
+def main() -> None:
     one_poll()
     with TemporaryDirectory() as scratch:
         load(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else PERIODS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,9 @@
-"""The service beside an empty FastAPI route, its delay and its memory, with a default-size DDND.
+"""The service runs a `ddnd` model of the default size. In the first table, wrk asks for each of 100
+stations in turn, on 32 connections, while each sweeps 10 times a second. So 1,000 windows a second
+wait to be solved. The empty FastAPI route is timed in between, while no station sweeps.
 
-Needs wrk. The sweeps are simulated, and the model is trained only long enough to have its size.
+In the second table, a delay runs from before a window is packed until a WebSocket reader has parsed
+its position. A single request is the median of seven, the client's work included.
 """
 
 import json
@@ -26,8 +29,10 @@ from beamtrack_collector.lab.offline import write_recording
 from beamtrack_collector.lab.simulation import simulate
 from beamtrack_collector.records import Sweeps
 from beamtrack_collector.stream import Publisher
+from benchmarks.pages import table
 
-STATIONS = 100
+STATIONS, RATE = 100, 10
+ROUTES = ("/position", "/position?at={at}", "/pose", "/pose?at={at}")
 ROUNDS = 3
 WRK_SECONDS = 2
 DELAY_SECONDS = 6
@@ -36,7 +41,7 @@ JSON = {"Content-Type": "application/json"}
 POOL = simulate(60, seed=3, rate=20).sweeps
 EMPTY_ROUTE = """
 import socket, sys, fastapi, uvicorn
-app = fastapi.FastAPI()
+app = fastapi.FastAPI(telemetry={"tracing": False, "metrics": False, "logs": False})
 @app.get("/")
 async def empty():
     return {}
@@ -46,8 +51,8 @@ uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 """
 EVERY_STATION = f"""
 local requests, turn = {{}}, 0
-function init() for n = 0, {STATIONS - 1} do
-  requests[n] = wrk.format(nil, "/v1/stations/robot" .. n .. "/position") end end
+function init(args) for n = 0, {STATIONS - 1} do
+  requests[n] = wrk.format(nil, "/v1/stations/robot" .. n .. args[1]) end end
 function request() turn = (turn + 1) % {STATIONS} return requests[turn] end
 """
 
@@ -115,16 +120,16 @@ def stations_sweeping(publisher: Publisher, rate: int) -> Iterator[None]:
         thread.join()
 
 
-def wrk(url: str, *options: object) -> float:
-    command = ["wrk", "-t1", "-c32", f"-d{WRK_SECONDS}s", *map(str, options), url]
+def wrk(*arguments: object) -> float:
+    """Requests a second."""
+    command = ["wrk", "-t1", "-c32", f"-d{WRK_SECONDS}s", *map(str, arguments)]
     report = subprocess.check_output(command, text=True)
     if "Non-2xx" in report or "Socket errors" in report:
         raise RuntimeError(report)
     return float(re.search(r"Requests/sec:\s*(\S+)", report)[1])
 
 
-def throughput(model: Path, script: Path, rate: int) -> str:
-    """The empty route is timed while no station sweeps, so it has the machine to itself."""
+def throughput(model: Path, script: Path) -> Iterator[list[str]]:
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         child("-c", EMPTY_ROUTE, listener.fileno(), pass_fds=[listener.fileno()]),
@@ -132,23 +137,23 @@ def throughput(model: Path, script: Path, rate: int) -> str:
     ):
         empty_url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         HTTP.get(empty_url).raise_for_status()
-        fill_windows(url, publisher, STATIONS, rate)
-        rounds, solved = [], 0.0
-        for _ in range(ROUNDS):
-            empty, before = wrk(empty_url), counted(url, "solved")
-            with stations_sweeping(publisher, rate):
-                rounds.append((empty, wrk(url, "-s", script)))
-            solved += counted(url, "solved") - before
-    empty, ours = np.median(rounds, axis=0)
-    return (
-        f"| Position requests a second, {STATIONS} stations at {rate} Hz | {ours:,.0f}: "
-        f"{ours / empty:.0%} of an empty route's {empty:,.0f}, while solving "
-        f"{solved / ROUNDS / WRK_SECONDS:,.0f} windows a second |"
-    )
+        fill_windows(url, publisher, STATIONS, RATE)
+        for route in ROUTES:
+            rounds = []
+            for _ in range(ROUNDS):
+                empty, before, began = wrk(empty_url), counted(url, "solved"), time.time()
+                with stations_sweeping(publisher, RATE):
+                    ours = wrk("-s", script, url, route.format(at=began))
+                    seconds = time.time() - began
+                rounds.append(
+                    (ours, empty, ours / empty, (counted(url, "solved") - before) / seconds)
+                )
+            ours, empty, share, solved = np.median(rounds, axis=0)
+            title = f"`{route.format(at='')}`"
+            yield [title, f"{ours:,.0f}", f"{empty:,.0f}", f"{share:.0%}", f"{solved:,.0f}"]
 
 
 def delays(model: Path) -> Iterator[str]:
-    """From before the publisher packs a window until a reader has parsed its position."""
     with (
         service(model, "live") as (url, publisher, _),
         connect(f"ws{url[4:]}/v1/stream", proxy=None, max_queue=None) as reader,
@@ -190,8 +195,6 @@ def memory(model: Path, rate: int = 3, marks: tuple[int, ...] = (75, 120)) -> st
 
 
 def routes(model: Path) -> Iterator[str]:
-    """One request at a time, the client's own work included."""
-
     def sweeps_body(count: int) -> dict[str, object]:
         heard = [
             {s: v for s, v in zip(POOL.sectors.tolist(), row, strict=True) if not np.isnan(v)}
@@ -227,8 +230,9 @@ def main() -> None:
         write_recording(drive, 120, seed=1, rate=10)
         train([drive], Options("ddnd", effort=0.002))[0].save(model)
         script.write_text(EVERY_STATION)
-        print("| Work | Result |\n|---|---|")
-        print(throughput(model, script, rate=3), throughput(model, script, rate=10), sep="\n")
+        header = ["Route", "Requests a second", "Empty route", "Share", "Windows solved a second"]
+        print(table(header, throughput(model, script)))
+        print("\n| Work | Result |\n|---|---|")
         print(*delays(model), memory(model), *routes(model), sep="\n")
 
 

@@ -1,4 +1,7 @@
-"""One tracker update, with its forecast, on simulated drives; and finding a station again."""
+"""An update takes in one sweep and makes the forecast; the slow ones include a search of the whole
+room. Times are CPU time. The drives are in the virtual lab, at 1.5 sweeps a second for each router.
+A station that was carried off counts as found when the tracker is within 0.5 m of it.
+"""
 
 import pickle
 import time

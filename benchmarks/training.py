@@ -1,4 +1,4 @@
-"""Wall time and peak memory of each model's default training, on two simulated hours."""
+"""Wall time and peak memory of each model's training, with default settings."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,9 +7,15 @@ from benchmarks.commands import BEAMTRACK, measure
 
 DRIVE = "lab -o run.beam --seconds 7200 --routers 3 --route roam --rate 1.5 --seed 4"
 
-with TemporaryDirectory() as scratch:
-    measure([*BEAMTRACK, *DRIVE.split()], Path(scratch))
-    print("| `train --model` | 2 h, 3 routers |\n|---|---|")
-    for kind in ("ddnd", "tracker", "label-free", "knn"):
-        command = [*BEAMTRACK, "train", "run.beam", "-o", kind, "--model", kind]
-        print(f"| `{kind}` | {measure(command, Path(scratch))} |", flush=True)
+
+def main() -> None:
+    with TemporaryDirectory() as scratch:
+        measure([*BEAMTRACK, *DRIVE.split()], Path(scratch))
+        print("| `train --model` | 2 h, 3 routers |\n|---|---|")
+        for kind in ("ddnd", "tracker", "label-free", "knn"):
+            command = [*BEAMTRACK, "train", "run.beam", "-o", kind, "--model", kind]
+            print(f"| `{kind}` | {measure(command, Path(scratch))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
