@@ -31,7 +31,7 @@ def align(
         Option(
             metavar="auto|SECONDS",
             help="How far the robot's clock is ahead of the collector's. "
-            "By default 0, and refused if the data show otherwise.",
+            "By default 0, and refused if the data show otherwise. auto follows steps and drift.",
         ),
     ] = None,
     clock: Annotated[
@@ -41,6 +41,9 @@ def align(
     map_name: MapName = None,
     columns: PoseColumns = None,
     up: UpAxis = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace stored poses even by a route that differs.")
+    ] = False,
 ) -> None:
     """Give a recording's sweeps the robot's poses and odometry."""
     from beamtrack.terminal import progress_bar
@@ -58,6 +61,7 @@ def align(
             clock=clock,
             map_name=map_name,
             layout=Layout(columns, up),
+            overwrite=overwrite,
             progress=progress,
         )
         for line in report:

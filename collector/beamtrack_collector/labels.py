@@ -9,7 +9,7 @@ import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.holes import MAX_GAP
-from beamtrack_collector.recording import RecordingWriter
+from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.records import MAX_TIME_ERROR, Flags, Floats, PoseKind, Poses
 from beamtrack_collector.resampling import Clock, Motion
 from beamtrack_collector.rests import odometry_with_rests, poses_with_rests
@@ -77,10 +77,10 @@ def store_labels(
         )
     if not count:
         raise no_overlap(motion, trajectory.span, sweeps.station, times)
-    identity = {"station": sweeps.station, "kind": kind, "stamps": list(motion.span)}
+    identity = _identity(sweeps.station, kind, motion)
     with recording.transaction():
         history = recording.metadata.get("alignments", [])
-        spans = [trajectory.span, *_outdated_spans(history, identity)]
+        spans = [trajectory.span, *same_source(recording, sweeps.station, kind, motion)]
         for start, end in spans[::-1]:
             poses = trajectory.poses if (start, end) == trajectory.span else trajectory.poses[:0]
             recording.replace_poses(
@@ -110,18 +110,25 @@ def describe_span(start: float, end: float) -> str:
     return f"from {start:.1f} to {end:.1f} ({first}Z to {last}Z)"
 
 
-def _outdated_spans(history: list[Any], identity: dict[str, Any]) -> list[tuple[float, float]]:
+def _identity(station: str, kind: PoseKind, motion: Motion) -> dict[str, Any]:
+    return {"station": station, "kind": kind, "stamps": list(motion.span)}
+
+
+def same_source(
+    recording: Recording, station: str, kind: PoseKind, motion: Motion
+) -> list[tuple[float, float]]:
     """The spans that still hold poses from an earlier alignment of the same source.
 
     That alignment may have used another offset. Parts that other sources have since overwritten
     are left out, since their poses must stay.
     """
     spans: list[tuple[float, float]] = []
-    for old in history:
+    identity = _identity(station, kind, motion)
+    for old in recording.metadata.get("alignments", []):
         start, end = old["span"]
         if identity.items() <= old.items():
             spans = [(start, end)]
-        elif (old["station"], old["kind"]) == (identity["station"], identity["kind"]):
+        elif (old["station"], old["kind"]) == (station, kind):
             sides = [(a, min(b, start - 2 * TIME_TOLERANCE)) for a, b in spans]
             sides += [(max(a, end + 2 * TIME_TOLERANCE), b) for a, b in spans]
             spans = [(a, b) for a, b in sides if a < b]

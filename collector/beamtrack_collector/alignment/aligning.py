@@ -1,6 +1,7 @@
 """Labels a recording's sweeps with the poses of a bag or a table."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,12 +10,20 @@ from typing import Literal
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.alignment.course import Course
 from beamtrack_collector.alignment.inputs import Drive, drives
-from beamtrack_collector.alignment.offset import MAX_ERROR, TOLERANCE, Estimate, estimate_offset
+from beamtrack_collector.alignment.offset import (
+    MAX_ERROR,
+    TOLERANCE,
+    Estimate,
+    ReadSweeps,
+    estimate_offset,
+)
+from beamtrack_collector.alignment.replacing import require_no_other_poses, require_same_drive
 from beamtrack_collector.labels import SweepTimes, no_overlap, store_labels
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import RecordingWriter
-from beamtrack_collector.records import POSE_RATE, Floats, PoseKind
+from beamtrack_collector.records import Floats, PoseKind
 from beamtrack_collector.resampling import Clock, Motion
 from beamtrack_collector.tables.poses import AS_WRITTEN, Layout
 from beamtrack_collector.tables.units import UNIX_SECONDS
@@ -31,6 +40,7 @@ class _Timing:
     offset: float
     error: float | None
     note: str
+    course: Course | None = None
 
 
 def align(
@@ -44,6 +54,7 @@ def align(
     clock: ClockName | None = None,
     map_name: str | None = None,
     layout: Layout = AS_WRITTEN,
+    overwrite: bool = False,
     progress: Progress = lambda share, note: None,
 ) -> Iterator[str]:
     """Store poses and odometry, a station at a time, and yield a report of each once it is stored.
@@ -51,23 +62,36 @@ def align(
     `offset` is the seconds by which the robot's clock is ahead. Without one, the clocks are taken
     to agree unless the data show otherwise.
     """
-    with RecordingWriter(path) as recording:
-        former_map = recording.metadata.get("map")
+    with RecordingWriter(path) as recording, ExitStack() as stack:
+        former = recording.metadata.get("map")
+        if renames := map_name and former and former != map_name:
+            # Whether the old name is free to go shows only once every station has its poses.
+            stack.enter_context(recording.transaction())
+        written, report = {}, []
         for drive in drives(recording, inputs, source, odometry, station, layout, progress):
             progress(1, f"checking the clock of {drive.station}")
-            sweeps = SweepTimes(drive.station)
-            for chunk in recording.sweep_chunks(drive.station):
+            sweeps, read = SweepTimes(drive.station), partial(recording.sweep_chunks, drive.station)
+            for chunk in read():
                 sweeps.add(chunk.time, chunk.well_dated)
-            timing = _choose_timing(recording, drive, sweeps.well_dated(recording), offset, clock)
+            timing = _choose_timing(read, drive, sweeps.well_dated(recording), offset, clock)
+            if not overwrite and len(recording.poses(drive.station)):
+                poses = drive.poses.resampled(timing.clock).poses
+                require_same_drive(recording, drive.station, read, drive.poses, poses)
             with recording.transaction():
-                report = _store(recording, drive, sweeps, timing)
+                report += _store(recording, drive, sweeps, timing)
                 if map_name:
-                    _name_map(recording, drive, timing, former_map, map_name)
-            yield from report
+                    recording.set_metadata("map", map_name)
+            start, end = timing.clock.time_of(np.array(drive.poses.span))
+            written[drive.station] = (start, end)
+            while report and not renames:
+                yield report.pop(0)
+        if renames:
+            require_no_other_poses(recording, written, str(former), str(map_name))
+    yield from report
 
 
 def _choose_timing(
-    recording: RecordingWriter,
+    read: ReadSweeps,
     drive: Drive,
     times: Floats,
     offset: Offset,
@@ -82,9 +106,17 @@ def _choose_timing(
     start, end = clock.shifted(-given).time_of(np.array(motion.span))
     if offset != "auto" and not _overlap((start, end), times):
         raise no_overlap(motion, (start, end), drive.station, times)
-    read = partial(recording.sweep_chunks, drive.station)
-    estimate = estimate_offset(read, (times[0], times[-1]), motion.resampled(clock).poses, given)
+    poses = motion.resampled(clock).poses
+    estimate = (
+        estimate_offset(read, (times[0], times[-1]), poses, given) if len(poses) else Estimate()
+    )
     if offset == "auto":
+        if estimate.usable and estimate.course:
+            followed = clock.then(estimate.course.clock())
+            first = round(float(estimate.course.offsets[0, 0]), 3)
+            return _Timing(
+                clock_name, followed, first, estimate.error, str(estimate), estimate.course
+            )
         if estimate.offset is None or not estimate.usable:
             raise BeamtrackError(f"{motion.source}: {_why_not_auto(estimate)}")
         found = round(estimate.offset, 3)
@@ -104,7 +136,7 @@ def _verdict(estimate: Estimate, given: float) -> str:
         return "WARNING, the labels do not fit the sweeps"
     if estimate.offset is None or abs(estimate.offset - given) > TOLERANCE + estimate.error:
         return "neither confirmed nor ruled out"
-    return "checked"
+    return "checked" if estimate.steady else "confirmed, but too short to show a drift or a step"
 
 
 def _default_clock(motion: Motion, times: Floats) -> ClockName:
@@ -134,7 +166,13 @@ def _store(
     by = {"header": "its own stamps", "record": "the bag's record times"}[timing.clock_name]
     notes = [f"{drive.poses.source}, by {by}", timing.note, *drive.notes]
     report = [f"{drive.station}: {note}" for note in notes]
-    details = {"clock": timing.clock_name, "offset": timing.offset, "error": timing.error}
+    details: dict[str, object] = {
+        "clock": timing.clock_name,
+        "offset": timing.offset,
+        "error": timing.error,
+    }
+    if timing.course:
+        details["course"] = np.hstack([timing.course.times, timing.course.offsets]).tolist()
     motions: dict[PoseKind, Motion | None] = {"odometry": drive.odometry, "poses": drive.poses}
     for kind, motion in motions.items():
         if motion:
@@ -142,17 +180,3 @@ def _store(
                 len(notes), store_labels(recording, sweeps, kind, motion, timing.clock, details)
             )
     return report
-
-
-def _name_map(
-    recording: RecordingWriter, drive: Drive, timing: _Timing, former: str | None, name: str
-) -> None:
-    start, end = timing.clock.time_of(np.array(drive.poses.span))
-    stored = recording.poses(drive.station)
-    just_stored = stored.between(start - 1 / POSE_RATE, end + 1 / POSE_RATE)
-    if former not in (None, name) and len(stored) > len(just_stored):
-        raise BeamtrackError(
-            f"{recording.path}: holds other poses of {drive.station} in the map {former!r}, "
-            f"and cannot mix them with poses in {name!r}"
-        )
-    recording.set_metadata("map", name)

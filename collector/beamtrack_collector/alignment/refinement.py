@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from beamtrack_collector.alignment.features import MANY_SECTORS, Landmarks
 from beamtrack_collector.alignment.search import TIME_GROUPS, time_groups
 from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, Sweeps
 
@@ -15,22 +16,15 @@ MIN_SWEEPS = 50
 MAX_LANDMARKS = 80
 SWEEPS_PER_LANDMARK = 15
 PLACE_SCALE = 0.3
-"""Of the route's radius: a move that matters as much as a turn of 1 / HEADING_SCALE radians."""
-HEADING_SCALE = 2.0
+"""Finer than the usual, since the offset is nearly right already."""
 MIN_REACH, MAX_REACH = 0.3, 4.0
 """Seconds that are searched on each side of the coarse offset."""
 STEPS_PER_REACH = 5
-KERNEL_WIDTH = 8.0
-"""In squared distances between neighbouring landmarks."""
 RIDGE = 0.2
 STUDENT_95 = 2.1
 """The two-sided 95% quantile of Student's t, for the mean of TIME_GROUPS values."""
 IMPUTATION_ROUNDS = 3
 """Each round of a fit fills the missed sectors with what the round before expected there."""
-MIN_EXPONENT = -20
-"""Keeps the kernel from underflowing far from a landmark."""
-MANY_SECTORS = 10
-"""With more, a sweep's common gain (blockage, fading) can be told from its shape and is ignored."""
 
 
 @dataclass(frozen=True)
@@ -42,15 +36,11 @@ class Fit:
     """The shift in seconds that changes what a sweep should hold by as much as its noise does."""
 
 
-def refine(sweeps: Sweeps, poses: Poses, around: float, reach: float) -> Fit | None:
+def refine(sweeps: Sweeps, route: Poses, around: float, reach: float) -> Fit | None:
     """The best offset within `reach` of `around`, if the fit has a clear optimum there."""
     reach = float(np.clip(reach, MIN_REACH, MAX_REACH))
     step = reach / STEPS_PER_REACH
     offsets = around + step * np.arange(-STEPS_PER_REACH, STEPS_PER_REACH + 1)
-    radius = np.sqrt(poses.xy.var(axis=0).sum())
-    route = Poses(
-        poses.time, (poses.xy - poses.xy.mean(axis=0)) / (PLACE_SCALE * radius), poses.yaw
-    )
     sweeps = sweeps[_labelled_throughout(route, sweeps.time + around, reach + step)][:MAX_SWEEPS]
     maps = [_SnrMap(link, route, around) for link in sweeps.by_link() if len(link) >= MIN_SWEEPS]
     if not maps:
@@ -96,21 +86,13 @@ class _SnrMap:
 
     def __init__(self, sweeps: Sweeps, route: Poses, around: float) -> None:
         self.time, self._route = sweeps.time, route
-        # A router's sweep follows the bearing from the router, however the robot is turned.
-        self._heading_scale = HEADING_SCALE if sweeps.sender[0] == "station" else 0.0
         snr = sweeps.snr[:, ~np.isnan(sweeps.snr).all(axis=0)]
         self._heard = (~np.isnan(snr)).astype(np.float32)
         self._count = np.maximum(self._heard.sum(axis=1), 1)
         self._snr = np.nan_to_num(snr - np.nanmean(snr, axis=0))
         self._variance_floor = 0.01 * float(np.square(self._snr).sum() / self._count.sum()) + 1e-9
-        points = self._points(around)
-        # Farthest-point sampling spreads the landmarks over the route.
-        chosen, distance = [0], np.full(len(points), np.inf)
-        for _ in range(min(MAX_LANDMARKS, len(points) // SWEEPS_PER_LANDMARK)):
-            distance = np.minimum(distance, np.square(points - points[chosen[-1]]).sum(axis=1))
-            chosen.append(int(distance.argmax()))
-        self._landmarks = points[chosen]
-        self._width = KERNEL_WIDTH * max(distance.max(), 0.01)
+        count = min(MAX_LANDMARKS, len(sweeps) // SWEEPS_PER_LANDMARK)
+        self._landmarks = Landmarks(self._poses(around), count, sweeps.sender[0], PLACE_SCALE)
 
     def misfit(self, offset: float) -> Floats:
         """Each sweep's log mean square residual. The logarithm tames a few blocked sweeps."""
@@ -127,16 +109,11 @@ class _SnrMap:
         noise = np.square(residual).sum() / self._count.sum() + self._variance_floor
         return np.asarray(np.square(moved).sum(axis=1) / noise)
 
-    def _points(self, offset: float) -> Floats:
-        poses = self._route.at(self.time + offset, max_gap=np.inf)
-        heading = self._heading_scale * np.column_stack([np.cos(poses.yaw), np.sin(poses.yaw)])
-        return np.nan_to_num(np.hstack([poses.xy, heading]))
+    def _poses(self, offset: float) -> Poses:
+        return self._route.at(self.time + offset, max_gap=np.inf)
 
     def _basis(self, offset: float) -> Floats:
-        points, landmarks = self._points(offset), self._landmarks
-        squares = np.square(points).sum(axis=1)[:, None] + np.square(landmarks).sum(axis=1)
-        exponent = (2 * points @ landmarks.T - squares) / self._width
-        return np.asarray(np.exp(np.maximum(exponent, MIN_EXPONENT)))
+        return self._landmarks.nearness(self._poses(offset))
 
     def _fit(self, basis: Floats) -> tuple[Floats, Floats]:
         inverse = np.linalg.inv(basis.T @ basis + RIDGE * np.eye(basis.shape[1]))

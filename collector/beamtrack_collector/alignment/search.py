@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from beamtrack_collector.alignment.features import MIN_RADIUS, radius_of
 from beamtrack_collector.alignment.pairs import Pairs
 from beamtrack_collector.records import Flags, Floats, Integers, Poses, Singles, runs
 
@@ -19,8 +20,6 @@ PLACE_SCALE = 0.15
 """Two places are alike within this share of the route's radius."""
 HEADING_WEIGHT = 2.0
 """With this weight, a turn of 40 degrees counts as much as a move of PLACE_SCALE."""
-MIN_RADIUS = 0.05
-"""Metres. The route's radius is the RMS distance of the poses from their mean."""
 MIN_PAIRS = 60
 PAIRS_ON_ROUTE = 1500
 """About this many pairs are scored at any one offset."""
@@ -29,6 +28,8 @@ MAX_COMPARISONS = 40_000_000
 MIN_STEP, MAX_STEP = 0.1, 1.0
 MAX_PAUSE_SECONDS = 6 * 3600
 """Of poses with longer pauses than this, only the longest stretch is searched."""
+MAX_BRIDGED_SECONDS = 10.0
+"""The search labels nothing, so it may interpolate across short gaps."""
 OTHER_PEAKS = 12
 TIME_GROUPS = 20
 """Sweeps close in time err together, so errors are judged between this many stretches of time."""
@@ -55,7 +56,7 @@ def search(pairs: Pairs, poses: Poses, given: float) -> Peak | None:
     """The best offset, as pose time minus sweep time. None if too little moves or is revisited."""
     poses = poses[max(runs(poses.time, MAX_PAUSE_SECONDS), key=lambda run: run.stop - run.start)]
     pairs = pairs[np.ptp(pairs.times, axis=1) < np.ptp(poses.time) - MAX_STEP]
-    radius = float(np.sqrt(poses.xy.var(axis=0).sum()))
+    radius = radius_of(poses)
     if len(pairs) < MIN_PAIRS or radius < MIN_RADIUS:
         return None
     route = Poses(
@@ -109,7 +110,7 @@ def _lead(times: Floats, best: Floats, other: Floats) -> float:
 
 def _points(route: Poses, times: Floats) -> Points:
     """(2, n) complex numbers: places (NaN if unknown), then weighted headings (0 if unknown)."""
-    poses = route.at(times)
+    poses = route.at(times, MAX_BRIDGED_SECONDS)
     heading = np.nan_to_num(np.cos(poses.yaw) + 1j * np.sin(poses.yaw)) * np.sqrt(HEADING_WEIGHT)
     return np.array([poses.xy[:, 0] + 1j * poses.xy[:, 1], heading], dtype=np.complex64)
 

@@ -68,7 +68,7 @@ def _routes(summary: dict[str, Any]) -> Rows:
         for station, route in summary[kind].items():
             left, bottom, right, top = route["bounds"]
             offsets = [
-                f"{each['offset']:+.2f} s"
+                f"{each['offset']:+.2f} s{' at first' * ('course' in each)}"
                 for each in summary["alignments"]
                 if (each["station"], each["kind"]) == (station, kind) and "offset" in each
             ]

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from beamtrack_collector.lab.offline import write_recording
 from beamtrack_collector.lab.simulation import Drive
 from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.records import Sweeps
-from beamtrack_collector.tables.poses import write_poses
+from beamtrack_collector.tables.poses import pose_columns, write_poses
+from beamtrack_collector.tables.writing import write_table
 from tests.bags import START, BagMaker
 
 
@@ -163,3 +165,59 @@ def test_an_odometry_table_is_shifted_with_its_poses(run, truth, tmp_path):
     aligned(run, poses, odometry=str(poses), offset=5.0)
     with Recording(run) as recording:
         assert (recording.odometry().frame, recording.odometry().time[0]) == ("odom", truth.time[0])
+
+
+@pytest.mark.parametrize(
+    "ahead",
+    [
+        lambda seconds: 10.0 * (seconds > 400),
+        lambda seconds: -10.0 * (seconds > 400),
+        lambda seconds: seconds / 200,
+        lambda seconds: -3e7 * (seconds < 200),
+    ],
+    ids=["step", "step back", "drift", "set at last"],
+)
+def test_an_unsteady_clock_is_refused_and_then_followed(run, truth, tmp_path, ahead):
+    stamped = replace(truth, time=truth.time + ahead(truth.time - truth.time[0]))
+    write_table(path := tmp_path / "poses.csv", [pose_columns(stamped)], overwrite=False)
+    with pytest.raises(BeamtrackError, match=r"not steady.*--offset auto"):
+        aligned(run, path)
+    assert "not steady" in aligned(run, path, odometry=str(path), offset="auto")
+    with Recording(run) as recording:
+        for poses in (recording.poses(), recording.odometry()):
+            assert len(poses) > 0.85 * len(truth)
+            assert np.nanmax(np.hypot(*(poses.xy - truth.at(poses.time).xy).T)) < 0.06
+
+
+def test_another_drives_poses_do_not_replace_good_ones_but_another_map_of_it_does(
+    run, truth, tmp_path
+):
+    other = Drive(seed=6, route="roam").robots["robot1"].poses(truth.time[:900])
+    aligned(run, table(tmp_path, truth))
+    with pytest.raises(BeamtrackError, match=r"another drive.*--overwrite"):
+        aligned(run, table(tmp_path, other))
+    assert stored(run).xy == pytest.approx(truth.xy)
+    turned = replace(truth, xy=truth.xy[:, ::-1] * [-1, 1] + 5, yaw=truth.yaw + np.pi / 2)[1:]
+    aligned(run, table(tmp_path, turned))
+    assert stored(run).xy[1:] == pytest.approx(turned.xy)
+    aligned(run, table(tmp_path, other), overwrite=True)
+    assert stored(run).xy[:900] == pytest.approx(other.xy)
+
+
+def test_right_poses_replace_those_of_another_drive(run, truth, tmp_path):
+    other = Drive(seed=6, route="roam").robots["robot1"].poses(truth.time[1:])
+    aligned(run, table(tmp_path, other), offset=0.0)
+    aligned(run, table(tmp_path, truth))
+    assert stored(run).xy == pytest.approx(truth.xy)
+
+
+def test_a_map_is_renamed_only_with_the_poses_of_every_station(plain, tmp_path):
+    path = plain("a", "b")
+    bag = BagMaker().drive(prefix="a/").drive(prefix="b/").write(tmp_path / "bag")
+    aligned(path, bag, map_name="monday")
+    with pytest.raises(BeamtrackError, match="other poses of b in the map 'monday'"):
+        aligned(path, bag, station="a", map_name="tuesday")
+    with Recording(path) as recording:
+        assert recording.metadata["map"] == "monday"
+        assert aligned(path, bag, map_name="tuesday").count("got a pose") == 2
+        assert recording.metadata["map"] == "tuesday"

@@ -90,7 +90,9 @@ def test_a_route_that_repeats_exactly_gives_no_lap(place_of, offset):
 
 @pytest.mark.parametrize("route", ["loop", "roam"])
 def test_poses_of_another_drive_give_no_offset(route):
-    assert estimate(drive(route)[0], drive(route, seed=12)[1]).offset is None
+    found = estimate(drive(route)[0], drive(route, seed=12)[1])
+    assert (found.offset, found.course) == (None, None)
+    assert found.contradicts_given or route == "loop"
 
 
 @pytest.mark.parametrize("noise", [0, 1])
@@ -108,6 +110,22 @@ def test_a_routers_sweeps_are_matched_whatever_the_heading():
     found = estimate(sweeps, spinning.shifted(7))
     assert found == estimate(sweeps, poses.shifted(7))
     assert found.offset == pytest.approx(7, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_five_minutes_of_roaming_show_a_wrong_offset(seed):
+    sweeps, poses = drive("roam", seed, 300)
+    assert not estimate(sweeps, poses).contradicts_given
+    assert estimate(sweeps, poses.shifted(30)).contradicts_given
+
+
+@pytest.mark.parametrize("seconds", [25, 60, 100])
+def test_a_short_drive_gives_no_offset_and_contradicts_none(seconds):
+    sweeps, poses = drive()
+    for start in poses.time[:8000:1000]:
+        heard = sweeps[(sweeps.time > start) & (sweeps.time < start + seconds)]
+        found = estimate(heard, poses.between(start, start + seconds))
+        assert (found.offset, found.contradicts_given) == (None, False)
 
 
 def test_a_robot_at_rest_gives_no_offset():
