@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 from beamtrack.commands import (
     align,
     collect,
+    curate,
     demo,
     doctor,
     evaluate,
@@ -59,6 +60,8 @@ for command in (
     poses.poses,
     align.align,
     info.info,
+    curate.cut,
+    curate.merge,
     export.export,
     train.train,
     predict.predict,

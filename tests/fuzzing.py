@@ -6,20 +6,27 @@ It runs alone, so that it can cap its own memory and time. Only a one-line refus
 import random
 import resource
 import sys
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgpack
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.captures import import_capture
+from beamtrack_collector.export.exporting import export
 from beamtrack_collector.firmware.image import read_image
 from beamtrack_collector.firmware.patch import describe
 from beamtrack_collector.overview.summary import summarise
-from beamtrack_collector.recording import Recording
+from beamtrack_collector.recording import Recording, RecordingWriter
+from beamtrack_collector.records import Event
+from beamtrack_collector.resampling import Motion
 from beamtrack_collector.routers.saved_dumps import import_dumps
 from beamtrack_collector.routers.site import load_site
 from beamtrack_collector.stream.messages import decode
 from beamtrack_collector.tables.importing import import_table
+from beamtrack_collector.tables.poses import Layout, read_poses
+from beamtrack_collector.tables.sidecar import sidecar_path
 from beamtrack_inference.core.model import load_model
 from tests.collector.firmware.images import image_bytes
 from tests.collector.test_captures import exchange, pcap, pcapng
@@ -55,7 +62,43 @@ def read_message(path, _):
         message.sweeps()
 
 
+@cache
+def exported():
+    with TemporaryDirectory() as folder:
+        with RecordingWriter.building(path := Path(folder, "run.beam")) as recording:
+            recording.add_sweeps(sweeps_until(1.8e9, seconds=1))
+            recording.add_event(Event(1.8e9, "loss", "ap1", {"frames": 3}))
+            recording.set_metadata("map", "hall")
+        return {file.name: file.read_bytes() for file in export(path, Path(folder))}
+
+
+def read_sidecar(path, output):
+    (table := path.with_name("sweeps.parquet")).write_bytes(exported()[table.name])
+    sidecar_path(table).write_bytes(path.read_bytes())
+    import_table(table, output, overwrite=True)
+    read_recording(output, None)
+
+
+def motive():
+    header = (
+        ",,Rotation,Rotation,Rotation,Rotation,Position,Position,Position\nFrame,Time,X,Y,Z,W,X,Y,Z"
+    )
+    rows = "".join(f"{n},{n / 4},0,0.6,0,0.8,{n / 9:.2f},0.1,{n % 7 / 9:.2f}\n" for n in range(25))
+    return f"Length Units,Meters\n{header}\n{rows}".encode()
+
+
+def read_motion(path, _):
+    for _, poses in read_poses(path, layout=Layout(up="y")):
+        Motion.from_samples(poses, "").resampled()
+
+
 READERS = {
+    "parquet": (
+        lambda: exported()["sweeps.parquet"],
+        lambda path, out: import_table(path, out, overwrite=True),
+    ),
+    "sidecar": (lambda: exported()["sweeps.parquet.json"], read_sidecar),
+    "poses": (motive, read_motion),
     "dump": (dump, lambda path, out: import_dumps([path], out, overwrite=True)),
     "pcap": (lambda: pcap(exchange(0)), lambda p, out: import_capture(p, out, overwrite=True)),
     "pcapng": (lambda: pcapng(exchange(0)), lambda p, out: import_capture(p, out, overwrite=True)),

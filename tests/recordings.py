@@ -3,8 +3,11 @@
 import os
 import shutil
 from contextlib import contextmanager
+from dataclasses import astuple
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from beamtrack_collector.recording import Recording, RecordingWriter
 
@@ -34,3 +37,13 @@ def read_only(source):
             yield path
         finally:
             os.seteuid(user)
+
+
+def assert_same(found, expected):
+    """Two open recordings have the same sweeps, poses, odometry and events."""
+    assert (found.stations, found.events()) == (expected.stations, expected.events())
+    for station in expected.stations:
+        for part in ("sweeps", "poses", "odometry"):
+            np.testing.assert_equal(
+                *(astuple(getattr(r, part)(station)) for r in (found, expected))
+            )

@@ -64,6 +64,21 @@ def table(
 
 
 @app.command()
+def parquet(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="As `export` wrote it.")],
+    output: Output,
+    overwrite: Overwrite = False,
+) -> None:
+    """Import a Parquet export, with its events and metadata."""
+    from beamtrack.terminal import progress_bar
+    from beamtrack_collector.tables.importing import import_parquet
+
+    with progress_bar("importing") as progress:
+        report = import_parquet(folder, output, overwrite=overwrite, progress=progress)
+    print(*report, sep="\n")
+
+
+@app.command()
 def dump(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Saved reads of one router.")],
     output: Output,

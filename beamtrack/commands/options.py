@@ -23,3 +23,5 @@ PoseColumns = Annotated[
         help="The poses' columns, by name or by number from 1, as time=1,x=east,y=north.",
     ),
 ]
+Start = Annotated[float, Option(help="Seconds from each recording's first sweep, or Unix time.")]
+End = Annotated[float, Option(help="Like --start.", show_default=False)]

@@ -17,6 +17,7 @@ Names = NDArray[np.object_]
 Rows = slice | Flags | Integers
 Angle = TypeVar("Angle", float, NDArray[Any])
 PoseKind = Literal["poses", "odometry"]
+KINDS: tuple[PoseKind, ...] = ("poses", "odometry")
 Sender = Literal["station", "router"]
 """Which end of a link swept its sectors. The other end heard them."""
 SENDERS: tuple[Sender, ...] = ("station", "router")

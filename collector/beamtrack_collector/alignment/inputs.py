@@ -13,7 +13,7 @@ from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.resampling import Motion, Trajectory
 from beamtrack_collector.rests import odometry_with_rests, poses_with_rests
-from beamtrack_collector.tables.importing import table_motions
+from beamtrack_collector.tables.importing import table_rows
 from beamtrack_collector.tables.poses import Layout
 from beamtrack_collector.up_axis import Up
 
@@ -51,11 +51,12 @@ def drives(
             f"{table}: is taken for a table, which comes alone and without --source; "
             "a bag is a folder or ends in .bag, .db3 or .mcap"
         )
-    for name, poses in table_motions(recording, table, "poses", station, layout):
+    for name, samples in table_rows(recording, table, "poses", station, layout):
         wheels = None
         if odometry not in (None, "none"):
-            [(_, wheels)] = table_motions(recording, Path(odometry), "odometry", name, layout)
-        yield Drive(name, poses, wheels)
+            [(_, rows)] = table_rows(recording, Path(odometry), "odometry", name, layout)
+            wheels = Motion.from_samples(rows, odometry)
+        yield Drive(name, Motion.from_samples(samples, str(table)), wheels)
 
 
 def _assign(

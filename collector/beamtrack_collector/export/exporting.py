@@ -16,8 +16,20 @@ from beamtrack_collector.recording import Recording
 Format = Literal["parquet", "csv", "tum", "mcap"]
 
 FORMATS: dict[Format, tuple[Callable[[Selection, Path], None], tuple[str, ...]]] = {
-    "parquet": (write_parquet, ("sweeps.parquet", "poses.parquet", "odometry.parquet")),
-    "csv": (write_csv, ("sweeps.csv", "poses.csv", "odometry.csv")),
+    "parquet": (
+        write_parquet,
+        (
+            "sweeps.parquet",
+            "poses.parquet",
+            "odometry.parquet",
+            "sweeps.parquet.json",
+            "datasheet-parquet.md",
+        ),
+    ),
+    "csv": (
+        write_csv,
+        ("sweeps.csv", "poses.csv", "odometry.csv", "sweeps.csv.json", "datasheet-csv.md"),
+    ),
     "tum": (write_tum, ("poses.tum", "odometry.tum", "poses-*.tum", "odometry-*.tum")),
     "mcap": (write_mcap, ("recording.mcap", "metadata.yaml")),
 }

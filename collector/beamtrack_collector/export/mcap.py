@@ -18,8 +18,8 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, W
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.bags.messages import CDR_HEADER_BYTES, POSE_BYTES, STAMP_BYTES
 from beamtrack_collector.bags.writing import BAG_VERSION, LAST_STAMP, MessageWriter
-from beamtrack_collector.export.selection import KINDS, Selection
-from beamtrack_collector.records import Floats, PoseKind, Poses, Sweeps
+from beamtrack_collector.export.selection import Selection
+from beamtrack_collector.records import KINDS, Floats, PoseKind, Poses, Sweeps
 from beamtrack_collector.rotations import from_yaw
 
 SWEEP = "beamtrack_msgs/Sweep"
@@ -88,7 +88,7 @@ class _Topics:
                     yield from self._sweeps(station, link)
         for station in self._selection.stations:
             for kind in KINDS:
-                if len(poses := self._selection.poses_of(station, kind, start, end)):
+                if len(poses := self._selection.recording.poses_of(kind, station, start, end)):
                     yield from self._poses(station, kind, poses)
 
     def _sweeps(self, station: str, link: Sweeps) -> Iterator[Message]:

@@ -11,7 +11,6 @@ from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import PoseKind, Poses, Sweeps
 
-KINDS: tuple[PoseKind, ...] = ("poses", "odometry")
 MAX_NAME_LENGTH = 100
 
 
@@ -36,12 +35,8 @@ class Selection:
         """The poses or the odometry of each station that has any."""
         for done, name in enumerate(self.stations):
             self._progress(done / len(self.stations), f"of the {kind}")
-            if len(poses := self.poses_of(name, kind)):
+            if len(poses := self.recording.poses_of(kind, name)):
                 yield name, poses
-
-    def poses_of(self, name: str, kind: PoseKind, start: float = -inf, end: float = inf) -> Poses:
-        read = self.recording.poses if kind == "poses" else self.recording.odometry
-        return read(name, start, end)
 
 
 def _safe_names(stations: list[str]) -> dict[str, str]:

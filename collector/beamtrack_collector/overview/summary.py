@@ -72,7 +72,7 @@ def summarise(
     links: dict[tuple[str, str, int, str], _LinkTotals] = defaultdict(_LinkTotals)
     for link, poses in link_chunks(recording, station, progress):
         links[link.station[0], *next(link.channels())].add(link, poses)
-    metadata, events = recording.metadata, recording.events()
+    metadata, events = recording.metadata_of(stations), recording.events()
     start, end = recording.span or (None, None)
     return {
         "kind": "recording",
@@ -94,9 +94,7 @@ def summarise(
         ],
         "poses": _routes(stations, recording.poses),
         "odometry": _routes(stations, recording.odometry),
-        "alignments": [
-            each for each in metadata.get("alignments", []) if each["station"] in stations
-        ],
+        "alignments": metadata.get("alignments", []),
         "events": dict(Counter(event.kind for event in events)),
         "lost_frames": sum(event.detail["frames"] for event in events if event.kind == "loss"),
         "frames": metadata.get("frames", {}),

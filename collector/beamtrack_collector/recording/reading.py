@@ -1,7 +1,7 @@
 """Reads the sweeps, poses, odometry, events and metadata of a recording."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from math import inf
 from typing import Any
 
@@ -21,6 +21,13 @@ class Recording(Database):
     def metadata(self) -> dict[str, Any]:
         with self._decoding():
             return {key: json.loads(value) for key, value in self._query("SELECT * FROM metadata")}
+
+    def metadata_of(self, stations: Collection[str]) -> dict[str, Any]:
+        """Without the alignments of other stations."""
+        metadata = self.metadata
+        if "alignments" in metadata:
+            metadata["alignments"] = [a for a in metadata["alignments"] if a["station"] in stations]
+        return metadata
 
     @property
     def stations(self) -> list[str]:
@@ -42,6 +49,25 @@ class Recording(Database):
             "SELECT (SELECT min(time) FROM sweeps), (SELECT max(time) FROM sweeps)"
         )[0]
         return None if first is None else (first, last)
+
+    def stretch(self, start: float = 0.0, end: float = inf) -> tuple[float, float]:
+        """As Unix times. Each of the two is one already, or is seconds from the first sweep."""
+        if self.span is None:
+            raise BeamtrackError(f"{self.path}: the recording holds no sweeps")
+        first, last = self.span
+        # If the recording's clock starts near zero, every value is taken as seconds from its start.
+        # Otherwise a value that is nearer to that clock than to zero is on it.
+        has_unix_times = first > last - first
+        begin, finish = (
+            t if has_unix_times and t > max(first / 2, last - first) else first + t
+            for t in (start, end)
+        )
+        return begin, finish
+
+    def link_counts(self) -> list[tuple[str, str, int, str, int]]:
+        """Each link's router, station, direction and sender, and its number of sweeps."""
+        counts = dict(self._query("SELECT link, count(*) FROM sweeps GROUP BY link"))
+        return [(*link, counts.get(n, 0)) for n, link in enumerate(self._links(), 1)]
 
     def station(self, name: str | None = None) -> str:
         """Check a station's name, or without one give the only station."""
@@ -84,18 +110,25 @@ class Recording(Database):
         """A station's wheel odometry at 10 Hz, in a frame of its own."""
         return self._read_poses("odometry", self.station(station), start, end)
 
+    def poses_of(
+        self, kind: PoseKind, station: str, start: float = -inf, end: float = inf
+    ) -> Poses:
+        """`poses` or `odometry`, by name."""
+        return self._read_poses(kind, self.station(station), start, end)
+
     def events(self) -> list[Event]:
         rows = self._query("SELECT * FROM events ORDER BY time, rowid")
         with self._decoding():
             return [Event(at, kind, router, json.loads(text)) for at, kind, router, text in rows]
 
+    def _links(self) -> list[Any]:
+        sender = "'station'" if self._version() == 1 else "sender"
+        return self._query(f"SELECT router, station, direction, {sender} FROM links ORDER BY id")
+
     def _decode(self, rows: list[Any]) -> Sweeps:
         times, link, _, errors, arrivals, blobs = zip(*rows, strict=True)
         sectors = self._stored_sectors()
-        sender_column = "'station'" if self._version() == 1 else "sender"
-        links = self._query(
-            f"SELECT router, station, direction, {sender_column} FROM links ORDER BY id"
-        )
+        links = self._links()
         with self._decoding():
             router, station, direction, sender = np.array(links, object)[np.array(link) - 1].T
             snr = np.full((len(rows), len(sectors)), np.nan, dtype=np.float32)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -48,7 +49,7 @@ class _PoseFeed:
 
     def __init__(self, recording: Recording, station: str, kind: PoseKind) -> None:
         self.station, self.kind = station, kind
-        self._read = recording.poses if kind == "poses" else recording.odometry
+        self._read = partial(recording.poses_of, kind)
         self._ahead = Poses.from_rows([])
         self._given = self._loaded = -inf
 
@@ -116,12 +117,8 @@ class Replay:
         """`start` and `end` are seconds from the first sweep, or Unix times in the recording."""
         if not speed > 0:
             raise BeamtrackError(f"--speed {speed:g} must be above 0; `inf` is as fast as possible")
-        if recording.span is None:
-            raise BeamtrackError(f"{recording.path}: the recording holds no sweeps")
-        first, last = recording.span
-        # If the recording's clock starts near zero, every value is taken as seconds from its start.
-        has_unix_times = first > last - first
-        begin, finish = (t if has_unix_times and t >= first else first + t for t in (start, end))
+        begin, finish = recording.stretch(start, end)
+        first, last = recording.span or (begin, finish)
         station = station and recording.station(station)
         if not any(c.well_dated.any() for c in recording.sweep_chunks(station, begin, finish)):
             raise BeamtrackError(

@@ -62,13 +62,25 @@ def find_header(path: Path, file: TextIO, expected: str, choice: dict[Column, st
         else:
             columns = usual_columns(TUM) if separator in " \t" and _is_tum(cells) else []
         names = [name for name, _ in columns]
-        found = "time" in names and any(name == "x" or SECTOR.fullmatch(name) for name in names)
         # Any title has a second and a third cell, so columns chosen by number wait for a row.
-        if found and (is_row or not any(where.isdigit() for where in choice.values())):
+        if _suffice(names) and (is_row or not any(where.isdigit() for where in choice.values())):
             _require_distinct(path, names)
             return Header(number - is_row, separator, names, dict(columns), line * is_row)
         above.append(cells)
     raise BeamtrackError(f"{path}: found no header with the columns {expected}")
+
+
+def header_of(path: Path, cells: list[str], expected: str, choice: dict[Column, str]) -> Header:
+    """For a file that lists its columns."""
+    columns = _columns(cells, [], choice)
+    if not _suffice(names := [name for name, _ in columns]):
+        raise BeamtrackError(f"{path}: lacks the columns {expected}")
+    _require_distinct(path, names)
+    return Header(0, "", names, dict(columns))
+
+
+def _suffice(names: list[str]) -> bool:
+    return "time" in names and any(name == "x" or SECTOR.fullmatch(name) for name in names)
 
 
 def _split(line: str) -> tuple[list[str], str]:

@@ -15,7 +15,8 @@ from beamtrack_collector.holes import MAX_GAP
 from beamtrack_collector.records import MAX_METRES, MAX_POSE_STEP, POSE_RATE, Poses
 from beamtrack_collector.rotations import yaw_of
 from beamtrack_collector.tables import units
-from beamtrack_collector.tables.reading import Block, open_table
+from beamtrack_collector.tables.blocks import Block
+from beamtrack_collector.tables.reading import open_table
 from beamtrack_collector.tables.writing import Columns, write_table
 from beamtrack_collector.up_axis import Up, require_level, upright
 

@@ -17,10 +17,13 @@ from beamtrack_collector.records import (
     Sweeps,
 )
 from beamtrack_collector.tables import units
+from beamtrack_collector.tables.blocks import Block
 from beamtrack_collector.tables.not_heard import refuse_stand_in
-from beamtrack_collector.tables.reading import Block, open_table
+from beamtrack_collector.tables.reading import open_table
 from beamtrack_collector.tables.writing import Columns
 
+MARKS = ("map", "origin")
+"""Metadata that every row repeats, so that it stays with the table wherever that is copied."""
 MAX_DECIBELS = 1000
 MIN_ROWS_TO_JUDGE = 20
 MAX_WHOLE_STEP = 10
@@ -28,11 +31,16 @@ MAX_WHOLE_STEP = 10
 
 
 def read_sweeps(
-    path: Path, router: str, station: str, not_heard: float | None = None
+    path: Path,
+    router: str,
+    station: str,
+    not_heard: float | None = None,
+    marks: dict[str, str] | None = None,
 ) -> Iterator[tuple[Sweeps, float]]:
     """Pieces, each with the share of the file read. `router` and `station` fill absent columns.
 
     `not_heard` is the level that stands for a missed sector, or NaN to say that none does.
+    `marks` receives the table's map and origin.
     """
     with open_table(path, "time and s0, s1, ... (one for each sector)") as table:
         sectors = table.header.sectors
@@ -42,7 +50,8 @@ def read_sweeps(
                 f"a table of sweeps has 1 to {MAX_SECTORS}, named s0, s1, ..."
             )
         numbers = ("time", "nanosec", "time_error", "arrival", "direction", *sectors)
-        for block in table.blocks(numbers, ("router", "station", "sender")):
+        for block in table.blocks(numbers, ("router", "station", "sender", *MARKS)):
+            _note_marks(block, {} if marks is None else marks)
             time = units.row_times(block)
             sweeps = Sweeps.build(
                 time,
@@ -60,7 +69,7 @@ def read_sweeps(
             yield sweeps, block.share
 
 
-def sweep_columns(sweeps: Sweeps) -> Columns:
+def sweep_columns(sweeps: Sweeps, **marks: str) -> Columns:
     """What `read_sweeps` reads back unchanged."""
     snr = np.ascontiguousarray(sweeps.snr.T)
     return {
@@ -71,7 +80,20 @@ def sweep_columns(sweeps: Sweeps) -> Columns:
         "sender": sweeps.sender,
         "time_error": sweeps.time_error,
         "arrival": sweeps.arrival,
+        **{key: np.array([value], object).repeat(len(sweeps)) for key, value in marks.items()},
     } | {f"s{sector}": column for sector, column in zip(sweeps.sectors, snr, strict=True)}
+
+
+def _note_marks(block: Block, marks: dict[str, str]) -> None:
+    names, places = block.labels("map")
+    for place in np.flatnonzero(names != ""):
+        if (first := marks.setdefault("map", names[place])) != names[place]:
+            block.refuse(
+                places == place, "map", f"and other rows are in {first!r}; import each alone"
+            )
+    # Another table's column `origin` may mean something else, and one simulated row marks them all.
+    if "simulated" in map(str.lower, block.labels("origin")[0]):
+        marks["origin"] = "simulated"
 
 
 def _snr(block: Block, names: list[str], not_heard: float | None) -> Floats:

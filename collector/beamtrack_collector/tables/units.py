@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Floats
-from beamtrack_collector.tables.reading import AMBIGUOUS, Block
+from beamtrack_collector.tables.blocks import AMBIGUOUS, Block
 
 SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e3, "us": 1e6, "µs": 1e6, "ns": 1e9}
 METRES = {"m": 1.0, "cm": 1e2, "mm": 1e3} | {

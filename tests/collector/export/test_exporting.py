@@ -1,4 +1,4 @@
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,10 @@ from beamtrack_collector.export.exporting import export
 from beamtrack_collector.lab.offline import write_recording
 from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.recording import reading as recording_module
-from beamtrack_collector.records import Poses, Sweeps, pose_times
+from beamtrack_collector.records import Event, Poses, Sweeps, pose_times
 from beamtrack_collector.rotations import yaw_of
-from beamtrack_collector.tables.importing import import_table
+from beamtrack_collector.tables.importing import import_parquet, import_table
+from tests.recordings import assert_same
 
 START = 1_700_000_090.0
 STATIONS = ("02:00:00:00:00:01", "=../up")
@@ -45,21 +46,63 @@ def run(tmp_path, monkeypatch):
             poses = Poses(grid, np.column_stack([elapsed / 10, 0 * grid + number]), elapsed / 10)
             recording.replace_poses(station, poses[(elapsed < 5) | (elapsed > 7)])
             recording.replace_poses(station, replace(poses, frame=f"r{number}/odom"), "odometry")
+        recording.add_event(Event(START + 0.1, "<b>", "ap1", {"frames": 3, "cause": "é"}))
+        for key, value in {"map": "=hall, 2", "origin": "simulated", "frames": {"ap1": 9}}.items():
+            recording.set_metadata(key, value)
     return tmp_path / "run.beam"
 
 
-def test_csv_imports_again_without_loss(run, tmp_path):
-    export(run, folder := tmp_path / "out", "csv")
-    tables = {kind: folder / f"{kind}.csv" for kind in ("poses", "odometry")}
-    import_table(folder / "sweeps.csv", tmp_path / "again.beam", **tables)
-    with Recording(run) as before, Recording(tmp_path / "again.beam") as after:
-        for station in STATIONS:
-            for part in ("sweeps", "poses", "odometry"):
-                old, new = getattr(before, part)(station), getattr(after, part)(station)
-                for field in fields(old):
-                    np.testing.assert_array_equal(
-                        getattr(new, field.name), getattr(old, field.name)
-                    )
+def imported(folder, form):
+    if form == "parquet":
+        import_parquet(folder, folder / "again.beam")
+    else:
+        tables = {kind: folder / f"{kind}.csv" for kind in ("poses", "odometry")}
+        import_table(folder / "sweeps.csv", folder / "again.beam", **tables)
+    return Recording(folder / "again.beam")
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_an_export_imports_again_without_loss(run, tmp_path, form):
+    with RecordingWriter(run) as recording:  # a jump with no hole, which resampling would cut
+        jumped = recording.odometry(STATIONS[0])[100:]
+        recording.replace_poses(STATIONS[0], replace(jumped, xy=jumped.xy + 4), "odometry")
+    export(run, tmp_path / "out", form)
+    with Recording(run) as before, imported(tmp_path / "out", form) as after:
+        assert_same(after, before)
+        assert after.metadata == before.metadata
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_tables_that_pandas_saved_again_keep_the_map_the_mark_and_the_holes(run, tmp_path, form):
+    for file in export(run, tmp_path / "out", form):
+        if file.suffix == f".{form}":
+            table = getattr(pd, f"read_{form}")(file)[1:]
+            getattr(table, f"to_{form}")(file)
+    with imported(tmp_path / "out", form) as after:
+        assert (after.metadata["map"], after.metadata["origin"]) == ("=hall, 2", "simulated")
+        assert (len(after.sweeps()), len(after.poses(STATIONS[1])), after.events()) == (79, 180, [])
+
+
+def test_tables_of_two_maps_are_not_imported_as_one(tmp_path):
+    (tmp_path / "sweeps.csv").write_text("time,map,s0\n1.5,hall,1\n2.5,attic,2\n")
+    with pytest.raises(BeamtrackError, match=r"line 2: map is 'hall'.*'attic'"):
+        import_table(tmp_path / "sweeps.csv", tmp_path / "run.beam")
+
+
+def test_an_export_that_lacks_a_table_is_refused(run, tmp_path):
+    export(run, tmp_path / "out")
+    (tmp_path / "out" / "poses.parquet").unlink()
+    with pytest.raises(BeamtrackError, match=r"poses\.parquet: no such file"):
+        imported(tmp_path / "out", "parquet")
+
+
+def test_the_data_sheet_says_what_the_data_are_and_names_stay_text(run, tmp_path):
+    export(run, tmp_path, station=STATIONS[1])
+    sheet = (tmp_path / "datasheet-parquet.md").read_text()
+    for fact in ("**Simulated**", "Sweeps: 40, over 4", "| ap1 | =../up | -1 | router | 3 |"):
+        assert fact in sheet
+    assert r"\<b\> (1)" in sheet
+    assert STATIONS[0] not in sheet
 
 
 def test_parquet_gives_each_well_dated_sweep_its_pose(beamtrack, run, tmp_path):

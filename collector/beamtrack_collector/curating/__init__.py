@@ -1,0 +1,1 @@
+"""New recordings from parts of others."""
