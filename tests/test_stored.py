@@ -77,6 +77,12 @@ def test_a_stored_recording_opens_on_read_only_media(release):
     assert found == expected(release)["run.beam"]
 
 
+def test_format_2_keeps_each_sweeps_sender(tmp_path):
+    with opened(RELEASES[1], tmp_path) as recording:
+        senders = "".join(sender[0] for sender in recording.sweeps().sender)
+    assert senders == expected(RELEASES[1])["senders"]
+
+
 def test_format_1_is_migrated_whole_or_not_at_all_when_it_gains_sweeps(tmp_path):
     with opened(RELEASES[0], tmp_path) as reader, RecordingWriter(reader.path) as writer:
         old = reader.sweeps()

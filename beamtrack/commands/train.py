@@ -1,7 +1,10 @@
+from math import inf
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
+
+from beamtrack.commands.options import End, Start
 
 PAPER = "With --recipe paper: "
 
@@ -19,6 +22,8 @@ def train(
         Path | None, Option(help="points.csv: known positions, for --model label-free.")
     ] = None,
     station: Annotated[str | None, Option(help="Learn from this station only.")] = None,
+    start: Start = 0.0,
+    end: End = inf,
     start_from: Annotated[Path | None, Option(help="A ddnd model to continue from.")] = None,
     effort: Annotated[float, Option(help="Scales the number of training steps.")] = 1.0,
     seed: Annotated[int, Option(min=0, max=2**31, help="The same seed gives the same model.")] = 0,
@@ -43,6 +48,7 @@ def train(
 ) -> None:
     """Train a model on recordings."""
     from beamtrack.terminal import print_notes, print_table, progress_bar
+    from beamtrack_collector.curating.excerpts import excerpts
     from beamtrack_collector.files import require_replaceable
     from beamtrack_collector.tables.poses import read_points
     from beamtrack_inference.core.kinds import Options
@@ -57,12 +63,12 @@ def train(
         model, recipe, seed, effort, device, window, supervision, kl, task, points, solver=solver
     )
     earlier = load_model(start_from) if start_from else None
-    with progress_bar(f"training {model}") as progress:
+    with excerpts(recordings, start, end) as cuts, progress_bar(f"training {model}") as progress:
         trained, notes = fitting.train(
-            recordings, options, progress, start_from=earlier, station=station
+            cuts.paths, options, progress, start_from=earlier, station=station
         )
     trained.save(output, overwrite=overwrite)
-    print_notes(notes)
+    print_notes(map(cuts.renamed, notes))
     card = trained.card
     if card.findings.get("interrupted"):
         print("Training was interrupted; these are the best weights up to then.")

@@ -1,11 +1,9 @@
 """A new recording from stretches, stations, routers or one sender of another."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -66,27 +64,6 @@ def cut(
             )
         _copy_the_rest(old, new, stretches, part.routers)
         return describe(new)
-
-
-@contextmanager
-def limited(paths: Sequence[Path], start: float, end: float) -> Iterator[list[Path]]:
-    """Recordings that hold only one stretch of each of `paths`, for as long as the block runs."""
-    if (start, end) == (0, inf):
-        yield list(paths)
-        return
-    with TemporaryDirectory() as folder:
-        copies = {}
-        for number, path in enumerate({path.resolve(): path for path in paths}.values()):
-            (parent := Path(folder, str(number))).mkdir()
-            cut(path, parent / path.name, Part([(start, end)]))
-            copies[parent / path.name] = path
-        try:
-            yield list(copies)
-        except BeamtrackError as error:
-            message = str(error)
-            for copy, path in copies.items():
-                message = message.replace(str(copy), f"{path} from {start:g} to {end:g}")
-            raise BeamtrackError(message) from error
 
 
 def _stretch(recording: Recording, start: float, end: float) -> tuple[float, float]:

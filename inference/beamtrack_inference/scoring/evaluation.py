@@ -1,6 +1,6 @@
 """Several models scored on one recording or on several."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_inference.core.model import load_model
 from beamtrack_inference.running.prediction import Run
+from beamtrack_inference.scoring.outside import MODE, OutsideTrack, accuracy_only, outside_errors
 from beamtrack_inference.scoring.reference import errors_of
 from beamtrack_inference.scoring.scores import Errors, Scores
 
@@ -32,6 +33,7 @@ class Evaluation:
         station: str | None = None,
         *,
         odometry: bool = True,
+        tracks: Mapping[str, OutsideTrack] | None = None,
         progress: Progress = lambda *_: None,
     ) -> Self:
         loaded = {str(model): load_model(model) for model in models}
@@ -44,6 +46,9 @@ class Evaluation:
                     run = Run(model, recording, station, odometry, progress)
                     errors |= {(name, how): found for how, found in errors_of(run).items()}
                     notes |= run.notes
+                for name, track in (tracks or {}).items():
+                    errors[name, MODE], remarks = outside_errors(name, track, recording, station)
+                    notes |= dict.fromkeys(remarks)
                 simulated = recording.metadata.get("origin") == "simulated"
             drives.append(cls([path], simulated, errors, list(notes)))
         return cls._pooled(drives) if drives[1:] else drives[0]
@@ -67,7 +72,10 @@ class Evaluation:
 
     @cached_property
     def scores(self) -> dict[tuple[str, str], Scores]:
-        return {key: errors.scores() for key, errors in self.errors.items()}
+        return {
+            key: accuracy_only(errors) if key[1] == MODE else errors.scores()
+            for key, errors in self.errors.items()
+        }
 
     def summary(self) -> dict[str, object]:
         """For JSON: `models[file]["live"]["mean"]`, and so on.

@@ -123,8 +123,8 @@ def score_table(scores: Mapping[tuple[str, str], Scores]) -> list[list[str]]:
                 how,
                 *(f"{score[key]:.3f}" for key in ("mean", "median", "p90", "rmse")),
                 "-" if heading is None else f"{np.degrees(heading):.1f} deg",
-                f"{score['inside_95']:.1%}",
-                f"{score['ellipse_area']:.3f}",
+                "-" if score["inside_95"] is None else f"{score['inside_95']:.1%}",
+                "-" if score["ellipse_area"] is None else f"{score['ellipse_area']:.3f}",
                 str(score["poses"]),
             ]
         )

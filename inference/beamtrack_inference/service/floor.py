@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 from PIL import Image, ImageOps
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
@@ -14,6 +14,8 @@ from beamtrack_collector.files import require_file
 MAX_YAML_BYTES = 1 << 16
 MAX_PIXELS = 4096
 """A side. Larger images are scaled down, as browsers draw them slowly."""
+RAW_SHADES = [round(254 * (1 - value / 100)) if value <= 100 else 205 for value in range(256)]
+"""In `mode: raw` a pixel is the occupancy in percent, or unknown. These are map_saver's greys."""
 
 
 class _MapFile(BaseModel):
@@ -23,6 +25,15 @@ class _MapFile(BaseModel):
     resolution: float = Field(gt=0)
     origin: tuple[float, float, float]
     negate: bool = False
+    mode: str = "trinary"
+
+    @field_validator("origin", mode="before")
+    @classmethod
+    def _level(cls, origin: object) -> object:
+        """map_saver itself writes a yaw of -nan for a map that is not turned."""
+        if isinstance(origin, list) and origin and str(origin[-1]).lstrip("-.").lower() == "nan":
+            return [*origin[:-1], 0.0]
+        return origin
 
 
 @dataclass(frozen=True)
@@ -56,8 +67,12 @@ def read_floor(path: Path) -> Floor:
             image = opened.convert("L")
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise BeamtrackError(f"{image_path}: is not an image, or is cut off") from error
+    if fields.mode.lower() == "raw":
+        image = image.point(RAW_SHADES)
+    elif fields.negate:
+        image = ImageOps.invert(image)
     size = (image.width * fields.resolution, image.height * fields.resolution)
     image.thumbnail((MAX_PIXELS, MAX_PIXELS))
     png = BytesIO()
-    (ImageOps.invert(image) if fields.negate else image).save(png, "PNG")
+    image.save(png, "PNG")
     return Floor(png.getvalue(), fields.origin, size)
