@@ -41,7 +41,7 @@ def usual_columns(cells: list[str]) -> list[Column]:
 
 
 def name_and_unit(cell: str) -> Column:
-    name, unit = cell.strip()[:MAX_NAME_LENGTH], ""
+    name, unit = cell.strip().lstrip("#% ")[:MAX_NAME_LENGTH], ""
     if match := UNIT.fullmatch(name):
         name, unit = match[1], match[2] or match[3] or ""
     name = name.lower().replace(" ", "_")
@@ -69,7 +69,7 @@ def parse_choice(text: str) -> dict[Column, str]:
                 f"--columns: cannot read {part!r}; write it like time=1,x=east,y=north, "
                 f"with any of {', '.join(POSE_COLUMNS)}"
             )
-        choice[column] = name_and_unit(where.lstrip("#% "))[0]
+        choice[column] = name_and_unit(where)[0]
     return choice
 
 

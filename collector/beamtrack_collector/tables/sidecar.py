@@ -1,6 +1,7 @@
 """The JSON file beside an export's sweeps, with what its tables cannot hold."""
 
 import hashlib
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -53,7 +54,7 @@ class Sidecar(BaseModel):
         if not (path := sidecar_path(sweeps)).is_file():
             return None
         try:
-            sidecar = cls.model_validate_json(path.read_bytes())
+            sidecar = cls.model_validate_json(path.read_bytes().removeprefix(BOM_UTF8))
             _KnownMetadata.model_validate(sidecar.metadata)
         except ValidationError as error:
             first = error.errors()[0]

@@ -43,6 +43,7 @@ SPELLINGS = {
     "semicolons and decimal commas": "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
     "tabs": CLEAN.replace(",", "\t"),
     "aligned with spaces": "# " + CLEAN.replace(",", "   "),
+    "a comment's mark in quotes": CLEAN.replace("time", '"#timestamp"'),
     "spaces after commas": CLEAN.replace(",", ", "),
     "quotes": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
     "title": "Run 3, time of day: noon\n\n" + CLEAN,
