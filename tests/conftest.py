@@ -59,5 +59,5 @@ def later_drive(training_drive):
 @pytest.fixture(scope="session")
 def knn_file(training_drive):
     path = training_drive.with_name("knn.model")
-    train([training_drive], Options("knn"))[0].save(path)
+    train([training_drive], Options("knn", effort=0.1))[0].save(path)
     return path

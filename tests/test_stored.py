@@ -111,7 +111,7 @@ class TestAStoredModel:
         with opened(path.parent, tmp_path) as recording:
             xy = positions(model, recording, smooth=how == "smooth")[50::50]
         # On another processor, rounding makes a particle filter draw other particles.
-        tolerance = 0.2 if model.estimator.stateful else 1e-3
+        tolerance = 0.2 if model.estimator is model.referee else 1e-3
         np.testing.assert_allclose(xy, expected(path.parent)[path.name][how], atol=tolerance)
 
     def test_changes_no_live_position_when_the_recording_is_cut_short(self, path, tmp_path):

@@ -5,6 +5,7 @@ from math import cos, floor, sin
 from typing import Any, Literal
 
 Status = Literal["warming_up", "tracking", "coasting", "lost"]
+RouterFault = Literal["silent", "swapped", "misfit"]
 Origin = Literal["live", "replay", "simulated"]
 
 UNKNOWN_VARIANCE = 1e6
@@ -19,6 +20,7 @@ class Estimate:
 
     `velocity` and the 2 x 2 `covariance` are along the map's axes. `age` is the time since the
     newest sweep used. Steer by it only while `status` is `tracking`, or briefly `coasting`.
+    `reason` says why it is not, or else what the position does without.
     """
 
     time: float
@@ -30,6 +32,7 @@ class Estimate:
     yaw_variance: float | None
     age: float
     status: Status
+    reason: str | None
 
 
 @dataclass

@@ -1,17 +1,19 @@
 """Training data: stretches of sweeps without a break, split by time."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from beamtrack_collector.records import Poses, runs
+from beamtrack_inference.core.estimator import Weights
 from beamtrack_inference.core.observations import Inputs, Observations
 
 VALIDATION_SHARE = 0.125
 VALIDATION_BLOCKS = 6
 MIN_BLOCK_SECONDS = 15.0
+LEAST_PIECE_SWEEPS = 30
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,12 +49,30 @@ class Dataset:
     validation: list[Segment]
     whole: list[Segment]
     """The segments before the split, for a last fit once every setting is chosen."""
+    referee: Weights | None = None
+    """The tracker that was fitted to `train`, for a model that learns from its field."""
+
+    def mapped(self, change: Callable[[Segment], Segment]) -> Self:
+        train, validation, whole = (
+            list(map(change, part)) for part in (self.train, self.validation, self.whole)
+        )
+        return replace(self, train=train, validation=validation, whole=whole)
 
 
 def segments(sweeps: Observations, poses: Poses, odometry: Poses) -> list[Segment]:
     """Cut one station's data at its breaks."""
     everything = Segment(sweeps, poses, odometry)
     return [everything.cut(rows) for rows in runs(sweeps.time)]
+
+
+def some_of(segments: Sequence[Segment], sweeps: float) -> list[Segment]:
+    """Evenly spaced segments, cut short, with about so many sweeps in all."""
+    share = sweeps / max(sum(len(segment.sweeps) for segment in segments), 1)
+    # Many short pieces would try nothing but the start.
+    step = max(round(share**-0.5), round(len(segments) * LEAST_PIECE_SWEEPS / sweeps), 1)
+    chosen = segments[:: step if share < 1 else 1]
+    share = sweeps / max(sum(len(segment.sweeps) for segment in chosen), 1)
+    return [segment.cut(slice(int(len(segment.sweeps) * share) + 1)) for segment in chosen]
 
 
 def split(inputs: Inputs, whole: Sequence[Segment]) -> Dataset:

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from beamtrack_api.answers import RouterFault, Status
 from beamtrack_collector.records import Floats, Poses, Rows, Singles
-from beamtrack_inference.core.observations import Observations
-
-ODOMETRY_GAP = 0.5
-"""Odometry is followed across gaps of up to this many seconds."""
+from beamtrack_inference.core.observations import Inputs, Observations
 
 
 def interpolate(times: Floats, nodes: Floats, rows: Floats | Singles) -> Floats:
@@ -31,13 +29,13 @@ class Estimates:
     velocity: Floats
     """(n, 2) In the map frame."""
     covariance: Floats
-    """(n, 2, 2) Of `xy`, positive definite. The model file holds a factor that calibrates it."""
+    """(n, 2, 2) Of `xy`, positive definite."""
     yaw_variance: Floats
     """(n,) NaN where `yaw` is."""
 
     @classmethod
     def of_positions(cls, time: Floats, xy: Floats) -> Self:
-        """For a model that gives only positions. Calibration sets the size of the circle."""
+        """For a model that gives only positions. The referee sets the size of the ellipse."""
         unknown = np.full(len(time), np.nan)
         velocity = np.gradient(xy, time, axis=0) if len(time) > 1 else np.zeros_like(xy)
         return cls(time, xy, unknown, velocity, np.tile(np.eye(2), (len(time), 1, 1)), unknown)
@@ -48,6 +46,13 @@ class Estimates:
 
     def columns(self) -> tuple[Floats, ...]:
         return self.time, self.xy, self.yaw, self.velocity, self.covariance, self.yaw_variance
+
+    def held_until(self, times: Floats) -> Self:
+        """With the last position held at those of `times` that come after it."""
+        later = times[times > self.time[-1]]
+        held = self[np.arange(len(self) + len(later)).clip(max=len(self) - 1)]
+        held.time[len(self) :], held.velocity[len(self) :] = later, 0
+        return held
 
     def __len__(self) -> int:
         return len(self.time)
@@ -64,38 +69,64 @@ class Window:
     """At least one: those that have arrived, from `context` seconds before the newest."""
     odometry: Poses
     """Up to the latest arrival, and for the 30 s before it. Often empty."""
-    state: Any = None
-    """That of the station's previous forecast; None at the start and after a break or reset."""
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Forecast:
-    """A model's answer to a window. It stands until the next sweep arrives."""
-
-    estimates: Estimates
-    """From the newest sweep's time, or earlier, to a few seconds past it. Rows in between are
-    interpolated; after the last, the position is held while the covariance grows."""
-    sure: bool = True
-    """False while the model hesitates between places."""
-    state: Any = None
-    """Handed back with the next window. A model never changes a state that it gave out."""
 
 
 class Estimator(Protocol):
-    """A trained model, ready to run. It knows nothing of files or HTTP, and needs no torch."""
+    """A trained model, ready to run. It has no state, knows no files, and needs no torch."""
 
-    context: float
-    """How many seconds of sweeps a window holds; at most 30."""
-    stateful: bool
-    """If so, one station's windows are given one at a time, each with the state before it."""
-    uses_odometry: bool
-    """If so, odometry since the newest sweep also moves the forecast's pose at that sweep."""
+    @property
+    def context(self) -> float:
+        """How many seconds of sweeps a window holds; at most 30."""
 
-    def forecast(self, windows: Sequence[Window]) -> list[Forecast]:
-        """One forecast per window. None depends on the rest of the batch."""
+    @property
+    def uses_odometry(self) -> bool:
+        """If so, odometry since the newest sweep also moves the forecast's pose at that sweep."""
+
+    def forecast(self, windows: Sequence[Window]) -> list[Estimates]:
+        """For each window, from its newest sweep's time, or earlier, to a few seconds past it.
+
+        Rows in between are interpolated. None depends on the rest of the batch.
+        """
 
     def smooth(self, sweeps: Observations, odometry: Poses, times: Floats) -> Estimates:
         """Estimates at `times` from all the sweeps of one stretch without a break."""
+
+
+class Verdict(NamedTuple):
+    """Whether the sweeps bear a position out."""
+
+    status: Status = "tracking"
+    reason: str | None = None
+    """In plain words: why it is not to be trusted, or else what it does without."""
+    wheels: bool = True
+    """False while the odometry is set aside."""
+    faults: tuple[tuple[str, RouterFault], ...] = ()
+    """The routers at fault, by name."""
+
+
+class Follower(Protocol):
+    """Follows one station from sweep to sweep."""
+
+    def start_at(self, pose: Floats, covariance: Floats) -> None:
+        """Begin from x, y and heading, with this (3, 3) covariance, and not from nothing."""
+
+    def follow(self, window: Window) -> tuple[Estimates, Verdict]:
+        """Take in the window's new sweeps, and give a forecast."""
+
+
+class Referee(Estimator, Protocol):
+    """The tracker, against which the answers of every other kind of model are checked."""
+
+    @property
+    def top_speed(self) -> float:
+        """Odometry that is quicker than this is at fault."""
+
+    def follower(self) -> Follower: ...
+
+    def review(
+        self, sweeps: Observations, odometry: Poses, times: Floats
+    ) -> tuple[Estimates, list[Verdict]]:
+        """As `smooth`, with a verdict for each time."""
 
 
 @dataclass(frozen=True)
@@ -108,3 +139,5 @@ class Weights:
     """Anything that JSON can hold."""
     findings: dict[str, Any] = field(default_factory=dict)
     """What training learnt that people want to read, as JSON values; `info` prints it."""
+    inputs: Inputs = field(default_factory=lambda: Inputs((), ()))
+    """The model fills these in."""

@@ -1,9 +1,7 @@
-"""Whether sweeps still resemble those that a model was trained on."""
+"""The only check that a model of format 1 holds: do sweeps still resemble those of training?"""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,11 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from beamtrack_collector.records import Flags, Floats, Integers, Singles
 from beamtrack_inference.core.observations import Observations
 
-SHAPES_PER_CHANNEL = 96
 RECENT_SWEEPS = 7
 """Sweeps are strange when most of this many are: one blocked sweep is no reason to be lost."""
-MARGIN = 1.25
-"""Over the worst that training saw, since another day differs a little."""
 SAMPLE = 6_000
 
 
@@ -29,20 +24,6 @@ class Familiarity:
     """(k,)"""
     limit: float
     """In dB: the misfit above which sweeps are strange."""
-
-    @classmethod
-    def learn(cls, parts: Sequence[Observations]) -> Self:
-        random = np.random.default_rng(0)
-        sweeps = Observations.concatenate(parts)
-        shapes, channels = [], []
-        for channel in np.unique(sweeps.channel):
-            # Half of the sweeps are left out, so that the limit is not set on seen data alone.
-            rows = random.permutation(np.flatnonzero(sweeps.channel == channel)[::2])[:SAMPLE]
-            shapes.append(_cluster(sweeps.snr[rows]))
-            channels.append(np.full(len(shapes[-1]), channel))
-        draft = cls(np.concatenate(shapes), np.concatenate(channels), np.inf)
-        recent = draft._median_misfit(sweeps)
-        return cls(draft.shapes, draft.channel, MARGIN * float(np.quantile(recent, 0.998)))
 
     @cached_property
     def _shapes(self) -> Floats:
@@ -78,18 +59,3 @@ def _residual_variance(snr: Singles, shapes: Floats) -> Floats:
     own = (weight * values**2).sum(axis=1, keepdims=True)
     cross, mean, square = (weight * values) @ shapes.T, weight @ shapes.T, weight @ (shapes**2).T
     return np.asarray(own - 2 * cross + square - mean**2)
-
-
-def _cluster(snr: Singles) -> Singles:
-    heard = ~np.isnan(snr)
-    values = np.where(heard, snr, 0.0)
-    typical = (values.sum(axis=0) + 1e-6 * np.nanmin(snr)) / (heard.sum(axis=0) + 1e-6)
-    count = min(SHAPES_PER_CHANNEL, len(snr) // 4 + 1)
-    shapes = np.where(heard, snr, typical)[:count]
-    for _ in range(8):
-        nearest = _residual_variance(snr, shapes).argmin(axis=1)
-        residual = np.where(heard, values - shapes[nearest], 0.0)
-        residual -= heard * (residual.sum(axis=1) / heard.sum(axis=1))[:, None]
-        member = (np.arange(count)[:, None] == nearest).astype(np.float64)
-        shapes = shapes + (member @ residual) / np.maximum(member @ heard, 1)
-    return np.asarray(shapes, dtype=np.float32)

@@ -92,7 +92,7 @@ def _module(name: str) -> ModuleType:
 
 KINDS = {
     "ddnd": Kind("ddnd.training", "ddnd.runtime"),
-    "tracker": Kind("tracker.training", "tracker.runtime"),
+    "tracker": Kind("tracker.training", "tracker.storage"),
     "label-free": Kind("label_free.training", "label_free.runtime"),
     "rnn-delta": Kind("ddnd.training", "ddnd.runtime"),
     "rnn-decay": Kind("ddnd.training", "ddnd.runtime"),

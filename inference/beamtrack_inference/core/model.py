@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,15 @@ from safetensors.numpy import save
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file, stored_kind, whole_file
-from beamtrack_inference.core.estimator import Estimator, Weights
+from beamtrack_inference.core.estimator import Estimator, Referee, Weights
 from beamtrack_inference.core.familiarity import Familiarity
 from beamtrack_inference.core.kinds import kind_named
 from beamtrack_inference.core.observations import Inputs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_FILE_BYTES = 1 << 30
-SHAPES, CHANNELS, WEIGHTS = "familiarity/shapes", "familiarity/channel", "weights/"
+WEIGHTS, REFEREE = "weights/", "referee/"
+"""What the names of the kind's own arrays begin with, and those of its referee."""
 
 
 class Card(BaseModel, frozen=True):
@@ -38,9 +39,10 @@ class Card(BaseModel, frozen=True):
     """The least x and y and the greatest x and y of the training poses."""
     speed: float
     """RMS speed in training: how fast uncertainty grows once a forecast has run out."""
-    misfit_limit: float
+    misfit_limit: float | None = None
+    """Only in format 1, for `Familiarity`."""
     calibration: dict[str, float] = {}
-    """The factor on the estimator's covariance, by the name that `mode` gives."""
+    """The factor on the referee's covariance, by the name that `mode` gives."""
     scores: dict[str, dict[str, float | int | None]] = {}
     """On validation data, by the same names."""
     training: dict[str, Any] = {}
@@ -57,11 +59,19 @@ class Model:
     card: Card
     arrays: dict[str, NDArray[Any]]
 
-    @staticmethod
-    def pack(weights: Weights, familiarity: Familiarity) -> dict[str, NDArray[Any]]:
+    @classmethod
+    def assemble(cls, card: Card, weights: Weights, referee: Weights | None) -> Self:
+        """A tracker is its own referee, and gets None."""
         arrays = {WEIGHTS + name: array for name, array in weights.arrays.items()}
-        arrays |= {SHAPES: familiarity.shapes, CHANNELS: familiarity.channel}
-        return {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        settings, findings = weights.settings, weights.findings
+        if referee:
+            arrays |= {REFEREE + name: array for name, array in referee.arrays.items()}
+            settings, findings = (
+                settings | {"referee": referee.settings},
+                referee.findings | findings,
+            )
+        card = card.model_copy(update={"settings": settings, "findings": findings})
+        return cls(card, {name: np.asarray(array, order="C") for name, array in arrays.items()})
 
     @property
     def inputs(self) -> Inputs:
@@ -69,22 +79,42 @@ class Model:
 
     @cached_property
     def weights(self) -> Weights:
-        arrays = {
-            name.removeprefix(WEIGHTS): array
-            for name, array in self.arrays.items()
-            if name.startswith(WEIGHTS)
-        }
         # Through JSON, so that a model acts the same before it is saved and after.
         card = self.card.model_dump(mode="json", include={"settings", "findings"})
-        return Weights(arrays, card["settings"], card["findings"])
+        card["settings"].pop("referee", None)
+        return Weights(self._part(WEIGHTS), card["settings"], card["findings"], self.inputs)
+
+    @cached_property
+    def referee_weights(self) -> Weights | None:
+        settings = self.card.model_dump(mode="json", include={"settings"})["settings"]
+        if "referee" in settings:
+            return replace(self.weights, arrays=self._part(REFEREE), settings=settings["referee"])
+        return self.weights if "likelihood" in settings else None
 
     @cached_property
     def estimator(self) -> Estimator:
+        if self.referee and self.referee_weights is self.weights:
+            return self.referee
         return kind_named(self.card.kind).load(self.weights)
 
     @cached_property
-    def familiarity(self) -> Familiarity:
-        return Familiarity(self.arrays[SHAPES], self.arrays[CHANNELS], self.card.misfit_limit)
+    def referee(self) -> Referee | None:
+        """None for a model of format 1 that is no tracker."""
+        weights = self.referee_weights
+        return cast(Referee, kind_named("tracker").load(weights)) if weights else None
+
+    @cached_property
+    def familiarity(self) -> Familiarity | None:
+        """What stands in for a referee."""
+        if self.referee or self.card.misfit_limit is None:
+            return None
+        return Familiarity(**self._part("familiarity/"), limit=self.card.misfit_limit)
+
+    def _part(self, prefix: str) -> dict[str, Any]:
+        named = self.arrays.items()
+        return {
+            name.removeprefix(prefix): array for name, array in named if name.startswith(prefix)
+        }
 
     @cached_property
     def id(self) -> str:
@@ -109,7 +139,7 @@ def load_model(path: str | Path) -> Model:
     path = Path(path)
     model = _read(path)
     try:
-        _ = model.estimator, model.familiarity
+        _ = model.estimator, model.referee, model.familiarity
     except Exception as error:  # each runtime and its libraries fail in their own way
         cause = str(error).partition("\n")[0]
         raise BeamtrackError(f"{path}: the model cannot be run ({cause})") from error

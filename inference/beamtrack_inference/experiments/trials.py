@@ -14,11 +14,11 @@ from beamtrack_collector.records import Flags, Floats, pose_times, runs
 from beamtrack_inference.core.dataset import Segment
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.core.model import Model
+from beamtrack_inference.core.odometry import NO_ODOMETRY
 from beamtrack_inference.experiments.cache import run_key
-from beamtrack_inference.running.fixes import Job, solve
-from beamtrack_inference.running.tracks import NO_ODOMETRY
+from beamtrack_inference.running.fixes import Job, Memory, solve
 from beamtrack_inference.scoring.scores import Errors
-from beamtrack_inference.training.fitting import fit
+from beamtrack_inference.training.fitting import fit_unchecked
 from beamtrack_inference.training.gathering import Material, gather
 
 TEST_SHARE = 0.1
@@ -91,7 +91,9 @@ class Trial:
         return run_key(f"{self.options.kind}-seed{self.options.seed}", self, data.digest)
 
     def perform(self, data: Data, folder: Path) -> None:
-        model = fit(data.without(self.corner) if self.corner else data.material, self.options)
+        model = fit_unchecked(
+            data.without(self.corner) if self.corner else data.material, self.options
+        )
         model.save(folder / "trained.model")
         # The paper has no odometry, so no model gets any here.
         parts = {"test": data.test, "day": [] if self.corner else data.other_day}
@@ -122,7 +124,7 @@ def _ahead(model: Model, segments: Sequence[Segment]) -> Errors:
     """Errors over the window that follows each window (the paper's table V)."""
     length = model.estimator.context
     windows = _windows(segments, length)
-    jobs = [Job.at(w.sweeps.arrival.max(), model, w.sweeps, NO_ODOMETRY) for w in windows]
+    jobs = [Job.at(w.sweeps.arrival.max(), w.sweeps, NO_ODOMETRY, Memory()) for w in windows]
     parts = []
     for window, fix in zip(windows, solve(model, jobs), strict=True):
         times = pose_times(fix.newest, fix.newest + length)

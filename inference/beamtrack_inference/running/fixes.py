@@ -6,18 +6,18 @@ from the fix with the latest arrival not after T.
 
 from array import array
 from bisect import bisect_left, bisect_right
+from cmath import rect
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import cos, isfinite, isnan, sin
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from math import inf, isfinite, isnan
+from typing import NamedTuple, Self
 
-from beamtrack_api.answers import Status
 from beamtrack_collector.records import BREAK_SECONDS, Floats, Poses, wrap_angle
-from beamtrack_inference.core.estimator import ODOMETRY_GAP, Window
+from beamtrack_inference.core.estimator import Estimates, Follower, Verdict, Window
 from beamtrack_inference.core.model import Model
 from beamtrack_inference.core.observations import Observations
+from beamtrack_inference.core.odometry import NO_ODOMETRY, ODOMETRY_GAP, leg_between
 from beamtrack_inference.running.rows import (
-    COVARIANCE,
     TIME,
     VX,
     VY,
@@ -32,22 +32,21 @@ from beamtrack_inference.running.rows import (
     Y,
     as_table,
 )
+from beamtrack_inference.running.trust import (
+    TOO_FEW,
+    UNFAMILIAR,
+    Dispute,
+    dispute_limit,
+    held_against,
+    never_surer,
+    status_at,
+)
 
 WARM_UP_SWEEPS = 3
-COASTING_AFTER = 2.0
-LOST_AFTER = 10.0
 ODOMETRY_SLIP = 0.03
 """Of the distance driven."""
 ODOMETRY_DRIFT = 0.002
 """Metres per root second, also at rest."""
-SAME_TIME = 1e-6
-
-
-def status_at(age: float, fresh: Status) -> Status:
-    """The status of an estimate that was `fresh` at the time of its sweep."""
-    if age > LOST_AFTER:
-        return "lost"
-    return "coasting" if age > COASTING_AFTER and fresh == "tracking" else fresh
 
 
 class Fix(NamedTuple):
@@ -61,19 +60,18 @@ class Fix(NamedTuple):
     """The time of the newest sweep."""
     table: "array[float]"
     """The forecast's rows, one after another."""
-    status: Status
+    verdict: Verdict
     model: Model
-    state: Any
 
     def at(self, times: Floats, odometry: Poses) -> Track:
         return Track.of_rows([self.row(time, odometry) for time in times.tolist()])
 
     def row(self, time: float, odometry: Poses) -> Row:
         """The estimate at `time`, using only the odometry up to then."""
-        driven = len(odometry) and self.model.estimator.uses_odometry
-        numbers = (driven and self._follow(odometry, time)) or self._forecast(time)
-        age = time - self.newest
-        return Row._make([*numbers, age, status_at(age, self.status)])
+        driven = len(odometry) and self.verdict.wheels and self.model.estimator.uses_odometry
+        reckoned, age = self._follow(odometry, time) if driven else None, time - self.newest
+        status = status_at(age, self.verdict, reckoned=reckoned is not None)
+        return Row._make([*(reckoned or self._forecast(time)), age, *status])
 
     def is_finite(self) -> bool:
         """In all but the heading, which may be unknown."""
@@ -82,11 +80,11 @@ class Fix(NamedTuple):
         )
 
     def until(self, end: float) -> "Fix":
-        """The same up to `end`, without the state and the rows that nothing can read any more."""
+        """The same up to `end`, without the rows that nothing can read any more."""
         times = self.table[::WIDTH]
         first = max(bisect_right(times, min(self.newest, self.arrival)) - 1, 0)
         last = bisect_left(times, max(end, self.newest)) + 1
-        return self._replace(table=self.table[first * WIDTH : last * WIDTH], state=None)
+        return self._replace(table=self.table[first * WIDTH : last * WIDTH])
 
     def _forecast(self, time: float) -> list[float]:
         table = self.table
@@ -107,42 +105,21 @@ class Fix(NamedTuple):
 
     def _follow(self, odometry: Poses, time: float) -> list[float] | None:
         """Dead-reckon from the pose at the newest sweep, if odometry reaches from there."""
-        stamps = odometry.time
-        latest = int(stamps.searchsorted(time + SAME_TIME)) - 1
-        before = int(stamps.searchsorted(self.newest + SAME_TIME, "right")) - 1
-        if latest < max(before, 1) or before < 0:
-            return None
-
-        def pose(row: int) -> tuple[float, float, float, float]:
-            xy = odometry.xy
-            return stamps.item(row), xy.item(row, 0), xy.item(row, 1), odometry.yaw.item(row)
-
-        now, then = pose(latest), pose(latest - 1)
-        since, step = time - now[TIME], now[TIME] - then[TIME]
-        if since > ODOMETRY_GAP:
-            return None
-        # Odometry lags: the sweep may be newer than the latest pose, which then is carried on.
-        early, late = (pose(before), pose(before + 1)) if before < latest else (then, now)
-        if late[TIME] - early[TIME] > ODOMETRY_GAP:
-            return None
-        share = (self.newest - early[TIME]) / (late[TIME] - early[TIME])
+        referee = self.model.referee
+        leg = referee and leg_between(odometry, self.newest, time, time, referee.top_speed)
         _, x, y, yaw, _, _, xx, xy, yy, yaw_variance = self._forecast(self.newest)
-        turn = yaw - early[YAW] - share * wrap_angle(late[YAW] - early[YAW])
-        if isnan(turn + now[YAW]):
+        if not leg or isnan(yaw):
             return None
         # Positions as complex numbers, so that turning into the map frame is a product.
-        to_map = complex(cos(turn), sin(turn))
-        start, end, last, previous = (complex(p[X], p[Y]) for p in (early, late, now, then))
-        velocity = to_map * (last - previous) / step
-        moved = to_map * (last - start - share * (end - start)) + velocity * since
+        moved = complex(leg.forward, leg.sideways) * rect(1, yaw)
+        velocity = complex(leg.speed, leg.side_speed) * rect(1, yaw + leg.turn)
         dx, dy = moved.real, moved.imag
         noise = ODOMETRY_SLIP**2 * abs(moved) ** 2 + ODOMETRY_DRIFT**2 * abs(time - self.newest)
-        spin = wrap_angle(now[YAW] - then[YAW]) / step if step <= ODOMETRY_GAP else 0.0
         return [
             time,
             x + dx,
             y + dy,
-            wrap_angle(now[YAW] + turn + spin * since),
+            wrap_angle(yaw + leg.turn),
             velocity.real,
             velocity.imag,
             xx + yaw_variance * dy * dy + noise,
@@ -152,55 +129,99 @@ class Fix(NamedTuple):
         ]
 
 
+@dataclass(slots=True, eq=False)
+class Memory:
+    """What the referee remembers of one station. A new model, or a break, wipes it."""
+
+    start: tuple[Floats, Floats] | None = None
+    """A pose and its covariance to begin from."""
+    model: Model | None = None
+    newest: float = -inf
+    follower: Follower | None = None
+    dispute: Dispute = field(default_factory=lambda: Dispute(-inf))
+
+    def advance(self, model: Model, newest: float) -> Follower | None:
+        if model is not self.model or newest - self.newest > BREAK_SECONDS:
+            self.model, self.dispute = model, Dispute(newest)
+            self.follower = model.referee.follower() if model.referee else None
+            if self.follower and self.start:
+                self.follower.start_at(*self.start)
+        self.newest, self.start = newest, None
+        return self.follower
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Job:
-    """The sweeps that one station had at one arrival."""
+    """What one station had at one arrival."""
 
     arrival: float
     recent: Observations
-    """Those of the 30 s up to the newest."""
-    window: Window
+    """The sweeps of the 30 s up to the newest."""
+    odometry: Poses
+    memory: Memory
 
     @classmethod
-    def at(
-        cls,
-        arrival: float,
-        model: Model,
-        sweeps: Observations,
-        odometry: Poses,
-        previous: Fix | None = None,
-    ) -> Self:
+    def at(cls, arrival: float, sweeps: Observations, odometry: Poses, memory: Memory) -> Self:
         """`sweeps` holds one with this arrival, and may hold later ones: they are left out."""
         arrived = sweeps if sweeps.arrival.max() <= arrival else sweeps[sweeps.arrival <= arrival]
-        newest = float(arrived.time[-1])
-        continues = (
-            previous and previous.model is model and newest - previous.newest <= BREAK_SECONDS
-        )
-        window = Window(
-            arrived.between(newest - model.estimator.context, newest),
-            odometry.between(newest - BREAK_SECONDS, arrival),
-            previous.state if previous and continues else None,
-        )
-        return cls(arrival, arrived.between(newest - BREAK_SECONDS, newest), window)
+        newest = arrived.time.item(-1)
+        recent = arrived.between(newest - BREAK_SECONDS, newest)
+        return cls(arrival, recent, odometry.between(newest - 2 * BREAK_SECONDS, arrival), memory)
+
+    @property
+    def newest(self) -> float:
+        return self.recent.time.item(-1)
+
+    def window(self, seconds: float, *, odometry: bool) -> Window:
+        sweeps = self.recent.between(self.newest - seconds, self.newest)
+        return Window(sweeps, self.odometry if odometry else NO_ODOMETRY)
 
 
 def solve(model: Model, jobs: Sequence[Job]) -> list[Fix]:
-    """Run the model on all jobs at once. A stateful model takes one job of a station at a time."""
-    fixes = []
-    forecasts = model.estimator.forecast([job.window for job in jobs])
-    for job, forecast in zip(jobs, forecasts, strict=True):
-        status: Status
-        if model.familiarity.is_strange(job.recent):
-            status = "lost"
-        elif len(job.recent) < WARM_UP_SWEEPS or not forecast.sure:
-            status = "warming_up"
-        else:
-            status = "tracking"
-        odometry = job.window.odometry.time
-        driven = len(odometry) > 0 and job.arrival - odometry[-1] <= ODOMETRY_GAP
-        table = as_table(forecast.estimates)
-        table[:, COVARIANCE] *= model.calibration(smooth=False, odometry=driven)
-        newest = float(job.recent.time[-1])
-        packed = array("d", table.tobytes())
-        fixes.append(Fix(job.arrival, newest, packed, status, model, forecast.state))
-    return fixes
+    """Run the model on all jobs at once. Those of one station come in order of arrival."""
+    estimator = model.estimator
+    checks = [_check(model, job) for job in jobs]
+    if estimator is model.referee:
+        answers = [(estimates, verdict) for estimates, verdict in checks if estimates]
+    else:
+        windows = [
+            job.window(estimator.context, odometry=verdict.wheels)
+            for job, (_, verdict) in zip(jobs, checks, strict=True)
+        ]
+        found = zip(jobs, estimator.forecast(windows), checks, strict=True)
+        answers = [_checked(model, job, own, *check) for job, own, check in found]
+    return [
+        Fix(job.arrival, job.newest, array("d", as_table(estimates).tobytes()), verdict, model)
+        for job, (estimates, verdict) in zip(jobs, answers, strict=True)
+    ]
+
+
+def _check(model: Model, job: Job) -> tuple[Estimates | None, Verdict]:
+    """The referee's calibrated forecast, if there is a referee, and the verdict."""
+    estimates, verdict = None, Verdict()
+    if follower := job.memory.advance(model, job.newest):
+        window = Window(job.recent, job.odometry if model.estimator.uses_odometry else NO_ODOMETRY)
+        estimates, verdict = follower.follow(window)
+        stamps = window.odometry.time
+        driven = verdict.wheels and len(stamps) > 0 and job.arrival - stamps[-1] <= ODOMETRY_GAP
+        estimates.covariance[:] *= model.calibration(smooth=False, odometry=driven)
+    elif model.familiarity and model.familiarity.is_strange(job.recent):
+        verdict = UNFAMILIAR
+    elif len(job.recent) < WARM_UP_SWEEPS:
+        verdict = TOO_FEW
+    return estimates, verdict
+
+
+def _checked(
+    model: Model, job: Job, own: Estimates, referee: Estimates | None, verdict: Verdict
+) -> tuple[Estimates, Verdict]:
+    if referee is None:
+        factor = model.calibration(smooth=False, odometry=False)
+        return replace(own, covariance=own.covariance * factor), verdict
+    if own.time[-1] < referee.time[-1]:  # the position is held, while the referee's moves on
+        own = own.held_until(referee.time)
+    own, distance = held_against(own, referee)
+    apart = distance.item(
+        min(int(own.time.searchsorted(job.newest)), len(own) - 1)
+    ) > dispute_limit(model)
+    return never_surer(own, job.newest), job.memory.dispute.judge(verdict, job.newest, apart=apart)

@@ -9,18 +9,15 @@ from operator import attrgetter
 import numpy as np
 
 from beamtrack_collector.records import BREAK_SECONDS, Poses
-from beamtrack_inference.core.estimator import ODOMETRY_GAP
 from beamtrack_inference.core.observations import Observations
-from beamtrack_inference.running.fixes import Fix
-from beamtrack_inference.running.tracks import NO_ODOMETRY
+from beamtrack_inference.core.odometry import NO_ODOMETRY
+from beamtrack_inference.running.fixes import Fix, Memory
 
 PAST_SECONDS = 60.0
 MAX_FIXES = 6_000
 """Of one station: the whole past horizon at 100 arrivals a second."""
 ODOMETRY_STEP = 0.015
 """Poses closer in time than this are left out: the speed between them would be mostly noise."""
-MAX_ODOMETRY_SPEED = 60.0
-"""A quicker step is the robot's odometry starting again from zero."""
 _ARRIVAL = attrgetter("arrival")
 
 
@@ -36,6 +33,7 @@ class History:
     fixes: list[Fix] = field(default_factory=list)
     odometry: Poses = NO_ODOMETRY
     reference: Poses = NO_ODOMETRY
+    memory: Memory = field(default_factory=Memory)
     reset_at: float = -inf
     cursors: dict[str, int] = field(default_factory=dict)
     """For each publisher's run, the number of the last window merged."""
@@ -87,17 +85,11 @@ def _without(new: Observations, held: Observations) -> Observations:
 
 def extended(held: Poses, new: Poses) -> Poses:
     """Append the newer poses, keeping what the past horizon and its windows can need."""
-    last = held[-1:].rows().tolist()
-    rows: list[list[float]] = []
+    last, rows = held.time.item(-1) if len(held) else -inf, []
     for row in new.rows().tolist():
-        if previous := (rows or last)[-1:]:
-            then, x, y, _ = previous[0]
-            step = row[0] - then
-            if step < ODOMETRY_STEP:
-                continue
-            if abs(complex(row[1] - x, row[2] - y)) > MAX_ODOMETRY_SPEED * min(step, ODOMETRY_GAP):
-                held, rows = NO_ODOMETRY, []
-        rows.append(row)
+        if row[0] - last >= ODOMETRY_STEP:
+            last = row[0]
+            rows.append(row)
     if not rows:
         return held
     kept = held.between(rows[-1][0] - PAST_SECONDS - BREAK_SECONDS, inf)

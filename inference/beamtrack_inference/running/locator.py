@@ -3,21 +3,25 @@
 import logging
 import threading
 import time
+from array import array
 from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 from math import inf, isfinite
+from typing import Any
 
 import numpy as np
 
-from beamtrack_api.answers import Origin, Position, Station, Status
+from beamtrack_api.answers import Origin, Position, RouterFault, Station
 from beamtrack_api.errors import BeamtrackError, UnknownStationError
-from beamtrack_collector.records import BREAK_SECONDS, Poses, Sweeps, pose_times
+from beamtrack_collector.records import BREAK_SECONDS, Floats, Poses, Sweeps, pose_times
+from beamtrack_inference.core.estimator import Verdict
 from beamtrack_inference.core.model import Model
-from beamtrack_inference.running.fixes import LOST_AFTER, Fix, Job, solve, status_at
+from beamtrack_inference.core.odometry import NO_ODOMETRY
+from beamtrack_inference.running.fixes import Fix, Job, Memory, solve
 from beamtrack_inference.running.history import PAST_SECONDS, History, extended, fix_at
 from beamtrack_inference.running.rows import Row
-from beamtrack_inference.running.tracks import NO_ODOMETRY
+from beamtrack_inference.running.trust import LOST_AFTER
 
 log = logging.getLogger("beamtrack")
 
@@ -29,21 +33,21 @@ RATE_SECONDS = 5.0
 BATCH = 16
 """A larger one is no quicker, and ONNX Runtime keeps a megabyte for each of its windows."""
 PIECE_SWEEPS = 128
+RESET = Verdict("warming_up", "it was reset, and no sweep has come since")
+KNOWN_POSE = np.diag([0.25, 0.25, 0.07])
+"""The covariance that RViz gives a pose that is set by hand."""
 
 
 class OutOfRangeError(BeamtrackError):
     """A time that the service cannot answer for, or that cannot be right."""
 
 
-def estimate_fields(
-    row: Row,
-) -> tuple[
-    float, float, float, float | None, list[float], list[list[float]], float | None, float, Status
-]:
+def estimate_fields(row: Row) -> tuple[Any, ...]:
     """A row as the fields of `Estimate`, in their order."""
-    when, x, y, yaw, vx, vy, xx, xy, yy, yaw_variance, age, status = row
+    when, x, y, yaw, vx, vy, xx, xy, yy, yaw_variance, age, status, reason = row
     heading = (yaw, yaw_variance) if isfinite(yaw) else (None, None)
-    return when, x, y, heading[0], [vx, vy], [[xx, xy], [xy, yy]], heading[1], age, status
+    covariance = [[xx, xy], [xy, yy]]
+    return when, x, y, heading[0], [vx, vy], covariance, heading[1], age, status, reason
 
 
 class Locator:
@@ -118,12 +122,9 @@ class Locator:
             arrivals = sorted({max(arrival, floor) for arrival in history.pending}, reverse=True)
             queues.append((history, arrivals if every_arrival else arrivals[:1]))
             history.pending = []
-        depth = 1 if self.model.estimator.stateful else BATCH
-        while queues:
-            turns = [(h, q.pop()) for h, q in queues for _ in range(min(depth, len(q)))]
-            for first in range(0, len(turns), BATCH):
-                self._solve(turns[first : first + BATCH])
-            queues = [(history, queue) for history, queue in queues if queue]
+        turns = [(history, arrival) for history, queue in queues for arrival in reversed(queue)]
+        for first in range(0, len(turns), BATCH):
+            self._solve(turns[first : first + BATCH])
         for history in waiting.values():
             if history.sweeps is not None:
                 newest = history.sweeps.time[-1]
@@ -132,13 +133,24 @@ class Locator:
                 ]
         return list(waiting)
 
-    def reset(self, station: str) -> None:
-        """Forget a station's sweeps and state. Its last position stands, as `warming_up`."""
+    def reset(
+        self, station: str, pose: Floats | None = None, covariance: Floats = KNOWN_POSE
+    ) -> None:
+        """Forget a station's sweeps and state. Its last position stands, as `warming_up`.
+
+        With x, y and heading in `pose`, and their (3, 3) `covariance`, it starts from there.
+        """
         history = self._known(station)
-        last = history.fixes[-1]
+        last = history.fixes[-1]._replace(verdict=RESET)
         history.reset_at = last.newest
         history.sweeps, history.pending, history.odometry = None, [], NO_ODOMETRY
-        history.fixes = [last._replace(status="warming_up", state=None)]
+        history.memory = Memory(None if pose is None else (np.array(pose), covariance))
+        if pose is not None:
+            (xx, xy, _), (_, yy, _), (*_, yaw_variance) = covariance.tolist()
+            last = last._replace(
+                table=array("d", [last.newest, *pose, 0, 0, xx, xy, yy, yaw_variance])
+            )
+        history.fixes = [last]
 
     def swap(self, model: Model) -> None:
         """Use another model from each station's next window on, which is then read whole."""
@@ -157,7 +169,7 @@ class Locator:
 
     def _solve(self, turns: list[tuple[History, float]]) -> None:
         jobs = [
-            Job.at(arrival, self.model, h.sweeps, h.odometry, h.fixes[-1] if h.fixes else None)
+            Job.at(arrival, h.sweeps, h.odometry, h.memory)
             for h, arrival in turns
             if h.sweeps is not None
         ]
@@ -165,8 +177,8 @@ class Locator:
             self.counts["solved" if fix else "failed"] += 1
             if fix:
                 history.append(fix)
-            elif history.fixes:
-                history.fixes[-1] = history.fixes[-1]._replace(state=None)
+            else:
+                history.memory = Memory()
 
     def _try(self, jobs: list[Job]) -> list[Fix | None]:
         """One station that breaks the model must not take the others' positions with it."""
@@ -187,9 +199,22 @@ class Locator:
             if history.fixes:
                 fix, sweeps = history.fixes[-1], history.sweeps
                 recent = 0 if sweeps is None else len(sweeps.between(now - RATE_SECONDS, inf))
-                age = max(now, fix.arrival) - fix.newest
-                status = status_at(age, fix.status)
-                found.append(Station(name, status, recent / RATE_SECONDS, age, self.origin))
+                row = fix.row(max(now, fix.arrival), history.odometry)
+                found.append(Station(name, row.status, recent / RATE_SECONDS, row.age, self.origin))
+        return found
+
+    def router_faults(self) -> dict[str, dict[str, RouterFault]]:
+        """For each of the model's routers, the stations that now find it at fault, and how."""
+        found: dict[str, dict[str, RouterFault]] = {name: {} for name in self.model.inputs.routers}
+        oldest = self.now() - LOST_AFTER
+        for station, history in self.histories.items():
+            if (
+                history.fixes
+                and (fix := history.fixes[-1]).newest > oldest
+                and fix.model is self.model
+            ):
+                for router, fault in fix.verdict.faults:
+                    found[router][station] = fault
         return found
 
     def position(self, station: str, at: float | None = None) -> Position:
@@ -215,7 +240,8 @@ class Locator:
 
     def _read(self, station: str, history: History, fix: Fix, at: float, now: float) -> Position:
         fields, model = estimate_fields(fix.row(at, history.odometry)), fix.model
-        return Position(*fields, station, model.card.frame, self.origin, model.id, now)
+        source: tuple[Any, ...] = station, model.card.frame, self.origin, model.id, now
+        return Position(*fields, *source)
 
     def _known(self, station: str) -> History:
         history = self.histories.get(station)

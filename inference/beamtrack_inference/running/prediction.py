@@ -11,9 +11,10 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
 from beamtrack_inference.core.model import Model, mode
+from beamtrack_inference.core.odometry import NO_ODOMETRY
 from beamtrack_inference.running.rows import Track
 from beamtrack_inference.running.suitability import check_inputs, check_map
-from beamtrack_inference.running.tracks import NO_ODOMETRY, track
+from beamtrack_inference.running.tracks import track
 
 
 @dataclass
@@ -55,6 +56,7 @@ class Run:
                     "cov_yy": estimates.covariance[:, 1, 1].astype(np.float32),
                     "age": piece.age.round(3),
                     "frame": np.full(len(estimates), self.model.card.frame, dtype=object),
+                    "reason": np.where(piece.reason.astype(bool), piece.reason, ""),
                 }
         if not rows:
             raise BeamtrackError(f"{self.recording.path}: its usable sweeps span less than 0.1 s")

@@ -32,6 +32,7 @@ class Row(NamedTuple):
     yaw_variance: float
     age: float
     status: Status
+    reason: str | None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,12 +42,14 @@ class Track:
     estimates: Estimates
     status: Names
     """(n,) warming_up, tracking, coasting or lost."""
+    reason: Names
+    """(n,) Text, or None."""
     age: Floats
     """(n,) Seconds from the nearest sweep that the estimate could use."""
 
     @classmethod
     def of_rows(cls, rows: Sequence[Row]) -> Self:
-        table = np.array([row[:-1] for row in rows], dtype=np.float64).reshape(-1, WIDTH + 1)
+        table = np.array([row[: AGE + 1] for row in rows], dtype=np.float64).reshape(-1, WIDTH + 1)
         covariance = table[:, [XX, XY, XY, YY]].reshape(-1, 2, 2)
         estimates = Estimates(
             table[:, TIME],
@@ -56,19 +59,19 @@ class Track:
             covariance,
             table[:, YAW_VARIANCE],
         )
-        return cls(estimates, np.array([row.status for row in rows], dtype=object), table[:, AGE])
+        status, reason = np.array([row[-2:] for row in rows], dtype=object).reshape(-1, 2).T
+        return cls(estimates, status, reason, table[:, AGE])
 
     def rows(self) -> list[Row]:
-        columns = zip(
-            as_table(self.estimates).tolist(), self.age.tolist(), self.status, strict=True
-        )
-        return [Row._make([*numbers, age, status]) for numbers, age, status in columns]
+        columns = as_table(self.estimates).tolist(), self.age.tolist(), self.status, self.reason
+        return [Row._make([*numbers, *rest]) for numbers, *rest in zip(*columns, strict=True)]
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         return cls(
             Estimates.concatenate([part.estimates for part in parts]),
             np.concatenate([part.status for part in parts]),
+            np.concatenate([part.reason for part in parts]),
             np.concatenate([part.age for part in parts]),
         )
 

@@ -7,13 +7,21 @@ from itertools import pairwise
 import numpy as np
 
 from beamtrack_collector.records import BREAK_SECONDS, Flags, Floats, Poses, pose_times, runs
+from beamtrack_inference.core.estimator import Verdict
 from beamtrack_inference.core.model import Model
 from beamtrack_inference.core.observations import Observations
-from beamtrack_inference.running.fixes import Fix, Job, solve, status_at
+from beamtrack_inference.core.odometry import NO_ODOMETRY
+from beamtrack_inference.running.fixes import Fix, Job, Memory, solve
 from beamtrack_inference.running.rows import Row, Track
+from beamtrack_inference.running.trust import (
+    UNFAMILIAR,
+    Dispute,
+    dispute_limit,
+    held_against,
+    status_at,
+)
 
 BATCH = 128
-NO_ODOMETRY = Poses.from_rows([], "odom")
 
 
 def track(
@@ -41,13 +49,32 @@ def _smooth(model: Model, sweeps: Observations, odometry: Poses) -> Iterator[Tra
     if not len(times):
         return
     odometry = odometry.between(sweeps.time[0] - 1, sweeps.time[-1] + 1)
-    estimates = model.estimator.smooth(sweeps, odometry, times)
-    factor = model.calibration(smooth=True, odometry=len(odometry) > 0)
     nearest = np.rint(np.interp(times, sweeps.time, np.arange(len(sweeps)))).astype(np.int64)
-    age = np.abs(times - sweeps.time[nearest])
-    status = np.array([status_at(seconds, "tracking") for seconds in age.tolist()], dtype=object)
-    status[model.familiarity.strange_around(sweeps)[nearest]] = "lost"
-    yield Track(replace(estimates, covariance=estimates.covariance * factor), status, age)
+    factor, referee = model.calibration(smooth=True, odometry=len(odometry) > 0), model.referee
+    if referee:
+        estimates, verdicts = referee.review(sweeps, odometry, times)
+    else:
+        estimates = model.estimator.smooth(sweeps, odometry, times)
+        strange = (
+            model.familiarity.strange_around(sweeps)[nearest] if model.familiarity else times < 0
+        )
+        verdicts = [UNFAMILIAR if each else Verdict() for each in strange]
+    estimates = replace(estimates, covariance=estimates.covariance * factor)
+    wheels = np.array([verdict.wheels for verdict in verdicts])
+    if referee and referee is not model.estimator:
+        sound = odometry[np.interp(odometry.time, times, wheels) == 1]
+        estimates, distance = held_against(model.estimator.smooth(sweeps, sound, times), estimates)
+        dispute, beyond = Dispute(times[0]), (distance > dispute_limit(model)).tolist()
+        steps = zip(verdicts, times.tolist(), beyond, strict=True)
+        verdicts = [dispute.judge(verdict, time, apart=apart) for verdict, time, apart in steps]
+    age, reckoned = (
+        np.abs(times - sweeps.time[nearest]),
+        wheels & np.isfinite(odometry.at(times).yaw),
+    )
+    rows = zip(age.tolist(), verdicts, reckoned.tolist(), strict=True)
+    judged = [status_at(seconds, verdict, reckoned=known) for seconds, verdict, known in rows]
+    status, reason = np.array(judged, dtype=object).T
+    yield Track(estimates, status, reason, age)
 
 
 def _live(
@@ -81,22 +108,13 @@ def _fixes(
     newest: Floats,
     shown: Flags,
 ) -> Iterator[tuple[int, Fix]]:
-    """Without state, a fix that the next one replaces before any row reads it is not needed."""
-    stateful = model.estimator.stateful
-    needed, size = (np.arange(len(arrivals)), 1) if stateful else (np.flatnonzero(shown), BATCH)
-    previous = None
-    for first in range(0, len(needed), size):
-        batch = needed[first : first + size].tolist()
+    """A fix that the next one replaces before any row reads it is not needed."""
+    needed, memory = np.flatnonzero(shown), Memory()
+    for first in range(0, len(needed), BATCH):
+        batch = needed[first : first + BATCH].tolist()
+        windows = (sweeps.between(newest[index] - BREAK_SECONDS, newest[index]) for index in batch)
         jobs = [
-            Job.at(
-                float(arrivals[index]),
-                model,
-                sweeps.between(newest[index] - BREAK_SECONDS, newest[index]),
-                odometry,
-                previous,
-            )
-            for index in batch
+            Job.at(arrivals.item(index), window, odometry, memory)
+            for index, window in zip(batch, windows, strict=True)
         ]
-        fixes = solve(model, jobs)
-        previous = fixes[-1] if stateful else None
-        yield from zip(batch, fixes, strict=True)
+        yield from zip(batch, solve(model, jobs), strict=True)

@@ -63,5 +63,5 @@ def _errors(given: Poses, truth: Poses) -> Errors:
     estimate = given.at(truth.time, max(LATE * usual_step(given.time), MIN_GAP))
     heading = np.abs(wrap_angle(estimate.yaw - truth.yaw))
     unknown = np.full((len(truth), 2, 2), np.nan)
-    errors = Errors(truth.time, truth.xy, estimate.xy, heading, unknown)
+    errors = Errors(truth.time, truth.xy, estimate.xy, heading, unknown, np.ones(len(truth), bool))
     return errors[np.isfinite(estimate.xy.sum(axis=1))]

@@ -1,21 +1,35 @@
 """How far a track lies from the reference poses."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
 
-from beamtrack_collector.records import Floats, Poses, Rows, wrap_angle
+from beamtrack_collector.records import Flags, Floats, Poses, Rows, wrap_angle
 from beamtrack_inference.core.dataset import Segment
 from beamtrack_inference.core.model import Model
+from beamtrack_inference.core.odometry import NO_ODOMETRY
 from beamtrack_inference.running.rows import Track
-from beamtrack_inference.running.tracks import NO_ODOMETRY, track
+from beamtrack_inference.running.tracks import track
 
 CHI2_95 = -2 * np.log(0.05)
 """The squared Mahalanobis radius of the 95% ellipse in two dimensions."""
-CALIBRATION_FOLDS = 4
+CHI2_999, MISLEADING_METRES = -2 * np.log(0.001), 0.5
+"""A trusted position misleads if it lies outside the 99.9% ellipse, and further off than this."""
 Scores = dict[str, float | int | None]
+COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "mean": ("mean m", "{:.3f}".format),
+    "median": ("median m", "{:.3f}".format),
+    "p90": ("90th m", "{:.3f}".format),
+    "rmse": ("RMSE m", "{:.3f}".format),
+    "heading_mean": ("heading", lambda angle: f"{np.degrees(angle):.1f} deg"),
+    "misleading": ("misleading", "{:.1%}".format),
+    "available": ("available", "{:.1%}".format),
+    "inside_95": ("inside", "{:.1%}".format),
+    "slack": ("slack", "{:.1f}".format),
+    "poses": ("poses", str),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +44,8 @@ class Errors:
     heading: Floats
     """(n,) Absolute error; NaN where either side has no heading."""
     covariance: Floats
+    trusted: Flags
+    """(n,) The status is tracking or coasting."""
 
     @classmethod
     def of(cls, pieces: Iterable[Track], reference: Poses) -> Self:
@@ -39,7 +55,10 @@ class Errors:
             rows = ~np.isnan(truth.xy[:, 0])
             estimates, truth = piece.estimates[rows], truth[rows]
             heading = np.abs(wrap_angle(estimates.yaw - truth.yaw))
-            parts.append(cls(truth.time, truth.xy, estimates.xy, heading, estimates.covariance))
+            trusted = np.isin(piece.status[rows], ("tracking", "coasting"))
+            parts.append(
+                cls(truth.time, truth.xy, estimates.xy, heading, estimates.covariance, trusted)
+            )
         return cls.concatenate(parts)
 
     @classmethod
@@ -59,7 +78,12 @@ class Errors:
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         none = cls(
-            np.empty(0), np.empty((0, 2)), np.empty((0, 2)), np.empty(0), np.empty((0, 2, 2))
+            np.empty(0),
+            np.empty((0, 2)),
+            np.empty((0, 2)),
+            np.empty(0),
+            np.empty((0, 2, 2)),
+            np.empty(0, bool),
         )
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(p, name) for p in (none, *parts)]) for name in names))
@@ -80,25 +104,18 @@ class Errors:
         miss = self.estimate - self.truth
         return np.asarray(np.einsum("ni,nij,nj->n", miss, np.linalg.inv(self.covariance), miss))
 
-    def calibration(self) -> float:
-        """The factor on the covariances that puts 95% of the truth inside the 95% ellipses."""
-        return max(float(np.quantile(self.mahalanobis, 0.95) / CHI2_95), 1e-6)
+    @property
+    def radius(self) -> Floats:
+        """(n,) Of a circle with the area of the 95% ellipse."""
+        return np.asarray(np.sqrt(CHI2_95) * np.linalg.det(self.covariance) ** 0.25)
 
-    def cross_calibrated(self) -> Self:
-        """Each stretch of time under the factor that the other stretches call for.
-
-        A factor puts 95% inside on the rows that set it, whatever the model, so only other rows
-        can tell how well it holds.
-        """
-        stretch = np.arange(len(self)) * CALIBRATION_FOLDS // len(self)
-        factors = np.ones(len(self))
-        for held in (stretch == number for number in np.unique(stretch)):
-            factors[held] = self[~held].calibration() if not held.all() else 1.0
-        return replace(self, covariance=self.covariance * factors[:, None, None])
+    def slack(self) -> float:
+        return float(np.median(self.radius) / max(np.median(self.distance), 1e-4))
 
     def scores(self) -> Scores:
         distance, heading = self.distance, self.heading[~np.isnan(self.heading)]
-        area = np.pi * CHI2_95 * np.sqrt(np.linalg.det(self.covariance))
+        squared, trusted = self.mahalanobis, self.trusted
+        misleading = trusted & (distance > MISLEADING_METRES) & (squared > CHI2_999)
         return {
             "poses": len(self),
             "mean": float(distance.mean()),
@@ -106,26 +123,20 @@ class Errors:
             "p90": float(np.quantile(distance, 0.9)),
             "rmse": float(np.sqrt(np.mean(distance**2))),
             "heading_mean": float(heading.mean()) if len(heading) else None,
-            "inside_95": float(np.mean(self.mahalanobis <= CHI2_95)),
-            "ellipse_area": float(np.median(area)),
+            "misleading": float(misleading.mean()),
+            "available": float(trusted.mean()),
+            "inside_95": float(np.mean(squared[trusted] <= CHI2_95)) if trusted.any() else None,
+            "slack": self[trusted].slack() if trusted.any() else None,
+            "ellipse_area": float(np.median(np.pi * self.radius**2)),
         }
 
 
 def score_table(scores: Mapping[tuple[str, str], Scores]) -> list[list[str]]:
     """A header and one row of text for each model and mode."""
-    header = ["model", "mode", "mean m", "median m", "90th m", "RMSE m", "heading"]
-    rows = [[*header, "in 95% ellipse", "ellipse m2", "poses"]]
+    rows = [["model", "mode", *(title for title, _ in COLUMNS.values())]]
     for (name, how), score in scores.items():
-        heading = score["heading_mean"]
+        figures = ((score.get(key), form) for key, (_, form) in COLUMNS.items())
         rows.append(
-            [
-                name,
-                how,
-                *(f"{score[key]:.3f}" for key in ("mean", "median", "p90", "rmse")),
-                "-" if heading is None else f"{np.degrees(heading):.1f} deg",
-                "-" if score["inside_95"] is None else f"{score['inside_95']:.1%}",
-                "-" if score["ellipse_area"] is None else f"{score['ellipse_area']:.3f}",
-                str(score["poses"]),
-            ]
+            [name, how, *("-" if value is None else form(value) for value, form in figures)]
         )
     return rows

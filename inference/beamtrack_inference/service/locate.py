@@ -6,7 +6,7 @@ from beamtrack_api.answers import Estimate
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import UNKNOWN_DIRECTION, Sweeps
 from beamtrack_inference.core.model import Model
-from beamtrack_inference.running.fixes import Job, solve
+from beamtrack_inference.running.fixes import Job, Memory, solve
 from beamtrack_inference.running.locator import estimate_fields
 from beamtrack_inference.running.tracks import track
 from beamtrack_inference.service.bodies import (
@@ -34,7 +34,7 @@ def locate(model: Model, request: LocateRequest) -> Located:
     odometry = as_poses(request.odometry)
     pieces = track(model, sweeps, odometry, smooth=request.smooth)
     rows = [row for piece in pieces for row in piece.rows()]
-    rows = rows or [solve(model, [Job.at(last, model, sweeps, odometry)])[0].row(last, odometry)]
+    rows = rows or [solve(model, [Job.at(last, sweeps, odometry, Memory())])[0].row(last, odometry)]
     estimates = [Estimate(*estimate_fields(row)) for row in rows]
     return Located(estimates, model.card.frame, model.id, len(request.sweeps) - len(sweeps))
 

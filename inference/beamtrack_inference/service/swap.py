@@ -8,25 +8,31 @@ from pathlib import Path
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.records import Poses
 from beamtrack_inference.core.model import Model, load_model
 from beamtrack_inference.core.observations import Observations
-from beamtrack_inference.running.fixes import Job, solve
-from beamtrack_inference.running.tracks import NO_ODOMETRY
+from beamtrack_inference.running.fixes import Job, Memory, solve
 from beamtrack_inference.service.feed import Feed
 
 log = logging.getLogger("beamtrack")
 
 CHECK_SECONDS = 0.5
+WARM_UP_SWEEPS = 6
 SHOWN_REFUSALS = 4
 
 
 def load_and_try(path: Path) -> Model:
     """Load a model and run it once, which also spares the first real window the warm-up."""
     model = load_model(path)
-    typical, moment = model.familiarity, np.zeros(1)
-    sweep = Observations(moment, moment, typical.channel[:1], typical.shapes[:1])
+    # A few sweeps with odometry and a few without reach all of the compiled code.
+    times, sectors = np.arange(WARM_UP_SWEEPS) / 2, len(model.inputs.sectors)
+    snr = np.zeros((len(times), sectors), dtype=np.float32)
+    sweeps = Observations(times, times, np.zeros(len(times), dtype=np.int64), snr)
+    standing = Poses(times[:-3], np.zeros((len(times) - 3, 2)), times[:-3] * 0, "odom")
     try:
-        works = solve(model, [Job.at(0.0, model, sweep, NO_ODOMETRY)])[0].is_finite()
+        memory = Memory()
+        fixes = solve(model, [Job.at(time, sweeps, standing, memory) for time in times.tolist()])
+        works = all(fix.is_finite() for fix in fixes)
     except Exception as error:  # each runtime and its libraries fail in their own way
         raise BeamtrackError(f"{path}: the model cannot be run ({error!r})") from error
     if not works:

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.progress import Progress
+from beamtrack_collector.progress import Progress, stage
+from beamtrack_collector.records import Poses, pose_times
 from beamtrack_inference.core.dataset import Dataset, Segment, split
-from beamtrack_inference.core.estimator import Weights
-from beamtrack_inference.core.familiarity import Familiarity
+from beamtrack_inference.core.estimator import Estimator
 from beamtrack_inference.core.kinds import Options, kind_named
-from beamtrack_inference.core.model import Card, Model, mode
-from beamtrack_inference.scoring.scores import Errors
+from beamtrack_inference.core.model import Card, Model
+from beamtrack_inference.models.tracker.training import fit_both
 from beamtrack_inference.training.gathering import Material, gather
+from beamtrack_inference.training.validation import validate
 
-MAX_SCORED_SWEEPS = 8_000
+REFEREE_SHARE = 0.2
+"""Of the progress bar."""
 UNLABELLED_SPEED = 0.5
 """In m/s, for a model that saw no poses: about the top speed of a TurtleBot."""
 
@@ -43,43 +45,69 @@ def train(
 
 
 def fit(material: Material, options: Options, progress: Progress = lambda *_: None) -> Model:
-    kind = kind_named(options.kind)
+    """Every kind of model gets a tracker as its referee, but for the tracker itself."""
     dataset = split(material.inputs, material.segments)
-    weights = kind.fit(dataset, options, progress)
-    familiarity = Familiarity.learn([segment.sweeps for segment in dataset.whole])
-    card = Card(
+    card = _card(material, options, dataset)
+    if options.kind == "tracker":
+        held_out, whole = fit_both(dataset, options, progress)
+        unseen, final = Model.assemble(card, held_out, None), Model.assemble(card, whole, None)
+    else:
+        unseen, final = _with_referee(card, dataset, options, progress)
+    progress(1.0, "scoring on validation data")
+    validated = validate(unseen, dataset.validation, options.effort)
+    return replace(final, card=final.card.model_copy(update=validated))
+
+
+def fit_unchecked(material: Material, options: Options) -> Model:
+    """For a study of accuracy alone: without scores, and without a referee where none is needed."""
+    if options.kind == "tracker" or (options.kind, options.recipe) == ("ddnd", "default"):
+        return fit(material, options)
+    kind, dataset = kind_named(options.kind), split(material.inputs, material.segments)
+    weights = kind.fit(dataset, options, lambda *_: None)
+    weights = kind.refit(weights, dataset, options, lambda *_: None)
+    return Model.assemble(_card(material, options, dataset), weights, None)
+
+
+def _with_referee(
+    card: Card, dataset: Dataset, options: Options, progress: Progress
+) -> tuple[Model, Model]:
+    """The model that has not seen the validation part, and the one to keep."""
+    kind = kind_named(options.kind)
+    if options.kind == "label-free":
+        weights = kind.fit(dataset, options, stage(progress, 0, 1 - REFEREE_SHARE))
+        labelled, variance = _labelled_by(kind.load(weights), dataset)
+        _, referee = fit_both(labelled, options, stage(progress, 1 - REFEREE_SHARE, 1), variance)
+        model = Model.assemble(card, weights, referee)
+        return model, model
+    held_out, whole = fit_both(dataset, options, stage(progress, 0, REFEREE_SHARE))
+    weights = kind.fit(
+        replace(dataset, referee=held_out), options, stage(progress, REFEREE_SHARE, 1)
+    )
+    refitted = kind.refit(weights, replace(dataset, referee=whole), options, stage(progress, 1, 1))
+    return Model.assemble(card, weights, held_out), Model.assemble(card, refitted, whole)
+
+
+def _labelled_by(estimator: Estimator, dataset: Dataset) -> tuple[Dataset, float]:
+    """With the model's own smooth track for poses; and the typical variance of those."""
+    labelled, variances = [], []
+    for segment in dataset.whole:
+        times = pose_times(segment.start - 0.1, segment.end + 0.1)
+        track = estimator.smooth(segment.sweeps, segment.odometry, times)
+        labelled.append(replace(segment, poses=Poses(times, track.xy, track.yaw)))
+        variances.append(track.covariance[:, 0, 0])
+    return split(dataset.inputs, labelled), float(np.median(np.concatenate(variances)))
+
+
+def _card(material: Material, options: Options, dataset: Dataset) -> Card:
+    return Card(
         kind=options.kind,
         inputs=material.inputs,
         frame=material.frame,
         map=material.map,
         simulated=material.simulated,
-        misfit_limit=familiarity.limit,
         training=_describe(options, dataset),
         **_motion(dataset.whole),
     )
-
-    def assemble(weights: Weights, **more: object) -> Model:
-        more |= {"settings": weights.settings, "findings": weights.findings}
-        return Model(card.model_copy(update=more), Model.pack(weights, familiarity))
-
-    progress(1.0, "scoring on validation data")
-    validated = _validate(assemble(weights), dataset.validation)
-    return assemble(kind.refit(weights, dataset, options, progress), **validated)
-
-
-def _validate(model: Model, validation: list[Segment]) -> dict[str, object]:
-    """Score each way of running the model, and find the factor that calibrates its covariance."""
-    share = min(MAX_SCORED_SWEEPS / max(sum(len(s.sweeps) for s in validation), 1), 1)
-    scored = [s.cut(slice(int(len(s.sweeps) * share) + 1)) for s in validation if len(s.poses)]
-    driven = [s for s in scored if len(s.odometry) and model.estimator.uses_odometry]
-    calibration, scores = {}, {}
-    for odometry, parts in ((False, scored), (True, driven)):
-        for smooth in (False, True):
-            if len(errors := Errors.on(model, parts, smooth=smooth, odometry=odometry)):
-                name = mode(smooth=smooth, odometry=odometry)
-                calibration[name] = errors.calibration()
-                scores[name] = errors.cross_calibrated().scores()
-    return {"calibration": calibration, "scores": scores}
 
 
 def _motion(parts: list[Segment]) -> dict[str, Any]:

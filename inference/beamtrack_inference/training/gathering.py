@@ -14,6 +14,7 @@ from beamtrack_collector.records import Poses
 from beamtrack_inference.core.dataset import Segment, segments
 from beamtrack_inference.core.model import Card
 from beamtrack_inference.core.observations import Inputs
+from beamtrack_inference.core.references import without_strays
 from beamtrack_inference.running.suitability import check_inputs, check_map
 from beamtrack_inference.training.agreement import check_agreement
 
@@ -54,7 +55,7 @@ def gather(
             simulated |= recording.metadata.get("origin") == "simulated"
             stations = recording.stations if station is None else []
             poses = {
-                name: recording.poses(name) if labelled else Poses.from_rows([])
+                name: without_strays(recording.poses(name)) if labelled else Poses.from_rows([])
                 for name in stations or [recording.station(station)]
             }
             if labelled and not any(map(len, poses.values())):

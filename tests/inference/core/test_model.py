@@ -45,7 +45,7 @@ def test_a_pickle_is_not_a_model(tmp_path):
 
 def test_a_model_that_lacks_an_array_is_refused_when_loaded(knn_file, tmp_path):
     model = load_model(knn_file)
-    arrays = {name: array for name, array in model.arrays.items() if name != module.SHAPES}
+    arrays = {name: array for name, array in model.arrays.items() if name != "referee/library.path"}
     Model(model.card, arrays).save(tmp_path / "part.model")
     with pytest.raises(BeamtrackError, match="cannot be run"):
         load_model(tmp_path / "part.model")
@@ -54,7 +54,7 @@ def test_a_model_that_lacks_an_array_is_refused_when_loaded(knn_file, tmp_path):
 def test_a_newer_format_asks_for_an_upgrade(knn_file, tmp_path, monkeypatch):
     model = load_model(knn_file)
     with monkeypatch.context() as patch:
-        patch.setattr(module, "FORMAT_VERSION", 2)
+        patch.setattr(module, "FORMAT_VERSION", module.FORMAT_VERSION + 1)
         model.save(tmp_path / "new.model")
     with pytest.raises(BeamtrackError, match="upgrade"):
         load_model(tmp_path / "new.model")

@@ -8,18 +8,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beamtrack_collector.records import Poses
+from beamtrack_inference.core.estimator import Verdict
+from beamtrack_inference.core.odometry import NO_ODOMETRY
 from beamtrack_inference.running.fixes import Fix
-from beamtrack_inference.running.tracks import NO_ODOMETRY
 
 MODEL = SimpleNamespace(
-    card=SimpleNamespace(speed=0.4), estimator=SimpleNamespace(uses_odometry=True)
+    card=SimpleNamespace(speed=0.4),
+    estimator=SimpleNamespace(uses_odometry=True),
+    referee=SimpleNamespace(top_speed=2.0),
 )
 
 
 def fix(*rows):
     """Rows of time, x, y and yaw. The newest sweep is at 10 s."""
     table = [number for row in rows for number in (*row, 1, 0, 0.01, 0, 0.01, 0.04)]
-    return Fix(10.0, 10.0, array("d", table), "tracking", MODEL, None)
+    return Fix(10.0, 10.0, array("d", table), Verdict(), MODEL)
 
 
 def straight_east(times):
@@ -66,3 +69,12 @@ def test_a_trimmed_fix_answers_as_the_whole_one_did(end, share):
     time = min(10 + share * (end - 10), end)
     assert whole.until(end).row(time, NO_ODOMETRY) == pytest.approx(whole.row(time, NO_ODOMETRY))
     assert len(whole.until(end).table) < len(whole.table)
+
+
+def test_sound_odometry_keeps_the_status_through_a_silence():
+    known, odometry = fix([10, 1, 1, 0]), straight_east(np.arange(90, 500) / 10)
+    statuses = [known.row(10 + age, odometry).status for age in (5, 15, 35)]
+    assert statuses == ["tracking", "coasting", "lost"]
+    set_aside = known._replace(verdict=Verdict(wheels=False)).row(15, odometry)
+    assert (set_aside.x, set_aside.status) == (1, "coasting")
+    assert set_aside.reason == "no sweep has come for over 2 s"

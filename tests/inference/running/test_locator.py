@@ -44,8 +44,15 @@ def test_a_reset_station_warms_up_and_its_old_sweeps_stay_forgotten(locator):
     locator.add_sweeps(sweeps[:-2])
     assert locator.position("robot1", sweeps.time[-3]).status == "warming_up"
     locator.add_sweeps(sweeps)
-    assert locator.position("robot1").status == "tracking"
+    assert locator.position("robot1").age == 0
     assert len(locator.histories["robot1"].sweeps) == 3
+
+
+def test_a_reset_with_a_pose_starts_from_there(locator):
+    locator.add_sweeps(sweeps_until(NOW, seconds=3))
+    locator.reset("robot1", np.array([1.0, 2.0, 0.5]))
+    position = locator.position("robot1")
+    assert (position.x, position.y, position.yaw, position.status) == (1, 2, 0.5, "warming_up")
 
 
 def test_stations_are_limited_and_silent_ones_make_room(locator, monkeypatch):
@@ -96,14 +103,13 @@ def test_a_station_that_breaks_the_model_harms_no_other(locator, monkeypatch):
     assert locator.counts["failed"] == len(bad)
 
 
-def test_odometry_skips_repeats_and_starts_again_after_a_jump(locator):
+def test_odometry_skips_repeats(locator):
     def held(*rows):
         locator.add_odometry("robot1", Poses.from_rows(rows))
         return locator.histories["robot1"].odometry.time.tolist()
 
     assert held([1, 50, 0, 0], [1.001, 50, 0, 0], [1.1, 50.1, 0, 0]) == [1, 1.1]
     assert held([1.05, 50, 0, 0], [1.1, 50, 0, 0], [1.2, 50.2, 0, 0]) == [1, 1.1, 1.2]
-    assert held([1.3, 0, 0, 0], [1.4, 0.1, 0, 0]) == [1.3, 1.4]
 
 
 def test_stations_that_threads_add_at_once_are_all_kept(locator, monkeypatch):

@@ -34,7 +34,8 @@ def test_through_a_gap_the_status_falls_and_the_ellipse_grows(knn_file, later_dr
     gap = slice(last - 190, last)
     assert track.status[0] == "warming_up"
     assert list(dict.fromkeys(track.status[gap])) == ["tracking", "coasting", "lost"]
-    assert (np.diff(track.estimates.covariance[gap, 0, 0]) > 0).all()
+    assert np.diff(track.estimates.covariance[gap, 0, 0]).min() >= 0
+    assert track.estimates.covariance[last, 0, 0] > 4
     assert np.diff(track.estimates.time) == pytest.approx(0.1, abs=1e-6)
 
 

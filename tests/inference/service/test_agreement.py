@@ -87,6 +87,6 @@ def test_a_real_robots_recording_is_followed_as_predict_follows_it(data, tmp_pat
         folder = data / "real" / f"flat-{name}"
         import_table(folder / "sweeps.csv", tmp_path / f"{name}.beam", poses=folder / "poses.csv")
     model, drive = tmp_path / "model", tmp_path / "test.beam"
-    train([tmp_path / "train.beam"], Options("knn"))[0].save(model)
+    train([tmp_path / "train.beam"], Options("knn", effort=0.05))[0].save(model)
     with replayed(model, drive, tmp_path / "log") as hold:
         compare(hold, model, drive)

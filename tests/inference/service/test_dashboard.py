@@ -75,6 +75,7 @@ def test_a_replay_is_drawn_with_its_map_truth_and_snrs(
         with Recording(later_drive) as recording:
             Replay.of(recording, speed=inf, end=40).play(served.publisher)
         hold(served, 0)
+        wait_for(lambda: served.service.feed.locator.position("robot1").age < 2)
         page.goto(served.url)
         expect(page.locator("#last-title")).to_have_text("error")
         expect(page.locator("#x")).to_have_text(

@@ -7,6 +7,7 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.offline import write_recording
 from beamtrack_collector.recording import Recording
 from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.core.model import load_model
 from beamtrack_inference.running.prediction import Run
 from beamtrack_inference.scoring.reference import errors_of
 from beamtrack_inference.training.fitting import train
@@ -21,7 +22,8 @@ def test_a_baseline_learns_the_room_and_is_calibrated(kind, training_drive, late
         errors = errors_of(Run(model, recording))["smooth"]
     guessing = np.linalg.norm(errors.truth - errors.truth.mean(axis=0), axis=1).mean()
     assert errors.distance.mean() < guessing / 3
-    assert 0.85 < errors.scores()["inside_95"] < 0.995
+    assert errors.scores()["inside_95"] > 0.9
+    assert errors.scores()["slack"] < 3.5
 
 
 @pytest.mark.parametrize(
@@ -60,11 +62,11 @@ def test_a_recording_named_twice_is_read_once(training_drive):
     assert len(gather([training_drive, training_drive]).segments) == 1
 
 
-def test_a_model_never_replaces_a_recording(beamtrack, training_drive, later_drive):
+def test_a_model_never_replaces_a_recording(beamtrack, training_drive, later_drive, knn_file):
     refused = beamtrack("train", training_drive, "-o", later_drive, "--overwrite", fails=True)
     assert "is a recording" in refused.stderr
     with pytest.raises(BeamtrackError, match="is a recording"):
-        train([training_drive], Options("knn"))[0].save(later_drive, overwrite=True)
+        load_model(knn_file).save(later_drive, overwrite=True)
 
 
 def test_two_routes_through_one_room_agree(training_drive, tmp_path):

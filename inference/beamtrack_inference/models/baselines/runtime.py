@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from beamtrack_collector.records import Floats, Integers, Poses
-from beamtrack_inference.core.estimator import Estimates, Forecast, Weights, Window, interpolate
+from beamtrack_inference.core.estimator import Estimates, Weights, Window, interpolate
 from beamtrack_inference.core.observations import Observations
 
 CONTEXT = 2.0
@@ -36,14 +36,13 @@ class FingerprintRegressor:
 
     weights: Weights
     context: float = CONTEXT
-    stateful: bool = False
     uses_odometry: bool = False
 
-    def forecast(self, windows: Sequence[Window]) -> list[Forecast]:
+    def forecast(self, windows: Sequence[Window]) -> list[Estimates]:
         fill = self.weights.arrays["fill"]
         xy = self.locate(np.vstack([fingerprints(w.sweeps, np.array([-1]), fill) for w in windows]))
         return [
-            Forecast(Estimates.of_positions(window.sweeps.time[-1:], position[None]))
+            Estimates.of_positions(window.sweeps.time[-1:], position[None])
             for window, position in zip(windows, xy, strict=True)
         ]
 

@@ -86,7 +86,7 @@ def _log_sizes(weights: Weights, dataset: Dataset) -> Floats:
     for segment in dataset.validation:
         sweeps, odometry = segment.sweeps, segment.odometry
         windows = [Window(sweeps.between(t - estimator.context, t), odometry) for t in sweeps.time]
-        live += [forecast.estimates.covariance[0] for forecast in estimator.forecast(windows)]
+        live += [forecast.covariance[0] for forecast in estimator.forecast(windows)]
         smooth += list(estimator.smooth(sweeps, odometry, sweeps.time).covariance)
     sizes: Floats = np.linalg.slogdet([live, smooth]).logabsdet.mean(axis=1) / 2
     return sizes

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.interpolate import CubicHermiteSpline
 
 from beamtrack_collector.records import Floats, Poses
-from beamtrack_inference.core.estimator import Estimates, Forecast, Weights, Window
+from beamtrack_inference.core.estimator import Estimates, Weights, Window
 from beamtrack_inference.core.observations import Observations
 from beamtrack_inference.models.label_free.features import Features
 from beamtrack_inference.models.label_free.kernel import KernelMap, blocks
@@ -47,7 +47,6 @@ class Settings:
 
 
 class LabelFree:
-    stateful = False
     uses_odometry = False
 
     def __init__(
@@ -61,8 +60,8 @@ class LabelFree:
         self._live, self._both, self._settings = live, both, settings
         self.context = self._features.reach
 
-    def forecast(self, windows: Sequence[Window]) -> list[Forecast]:
-        return [Forecast(self._ahead(window.sweeps)) for window in windows]
+    def forecast(self, windows: Sequence[Window]) -> list[Estimates]:
+        return [self._ahead(window.sweeps) for window in windows]
 
     def _ahead(self, sweeps: Observations) -> Estimates:
         now = self._live(self._features(sweeps, sweeps.time[-1:], later=False))

@@ -1,97 +1,181 @@
-"""Weighted particles that descend from one search of the whole area."""
+"""Weighted particles that share one account of what is going on, and their statistics."""
 
-from math import log
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from beamtrack_collector.records import Singles
-from beamtrack_inference.models.tracker.particles import POSE, YAW, X, Y, resample, wrapped
+from beamtrack_collector.records import Floats, Singles
+from beamtrack_inference.core.compiled import compiled, cos_sin, exp, inlined, wrapped
+from beamtrack_inference.models.tracker.particles import BIAS, YAW, X, Y, normal, resample
 
-_PADDING, _FLOOR = 1 + 1e-3 * np.eye(3), 1e-10 * np.eye(3)
+SETTLED_SUPPORT = 0.8
+ALIKE_RADIANS = 0.5
+ROUGHENING = np.array([0.1, 0.1, 0.02])
+"""The jitter of a cloud that has not settled: of x and y in radii, and of the heading."""
+MEDIAN_STEPS = 8
 
 
-class Cloud(NamedTuple):
+class Account(NamedTuple):
+    """What a cloud takes to be at fault."""
+
+    trusts_wheels: bool = True
+    ignored: frozenset[int] = frozenset()
+    """Routers."""
+    swapped: tuple[int, ...] = ()
+    """Two routers that bear each other's name."""
+
+
+@dataclass(slots=True, eq=False)
+class Cloud:
     particles: Singles
     weights: Singles
     """They add up to 1."""
-    log_odds: float
+    log_odds: float = 0.0
     """Against the leading cloud."""
-    born: int
-    """The step at which the search began."""
-    centre: Singles
-    """(2,) The best place."""
-    support: float
-    """The weight of the particles at that place."""
-
-    @classmethod
-    def of(
-        cls,
-        particles: Singles,
-        weights: Singles,
-        log_odds: float,
-        born: int,
-        radius: float,
-        fewest: int,
-    ) -> Self:
-        """Soften the weights until the `fewest` effective particles are left."""
-        while weights @ weights > 1 / fewest:
-            weights = weights**0.7
-            weights /= weights.sum()
-        return cls(
-            particles, weights, log_odds, born, *best_place(particles[:YAW], weights, radius)
-        )
+    born: float = 0.0
+    """When it began."""
+    account: Account = field(default_factory=Account)
+    steps: int = 0
+    doubt: float = 0.0
+    """The cumulative sum of the log evidence against it."""
+    centre: Floats = field(default_factory=lambda: np.zeros(3))
+    """The best pose."""
+    covariance: Floats = field(default_factory=lambda: np.zeros((3, 3)))
+    """Of all particles, about the centre."""
+    drag: Floats = field(default_factory=lambda: np.zeros(2))
+    """How far the sweeps have lately pulled it from where its motion led."""
+    strained: bool = False
+    """Whether its doubt or its drag calls for rivals."""
+    support: float = 0.0
+    """The weight of the particles within a radius of the centre."""
+    before: Singles | None = None
+    """The particles as they were before they last moved, if a smoother wants them."""
 
     @property
     def settled(self) -> bool:
-        return self.support >= 0.8
+        return self.support >= SETTLED_SUPPORT
+
+    def become(self, particles: Singles, weights: Singles, radius: float, fewest: int) -> None:
+        """The weights are softened until the effective sample size is at least `fewest`."""
+        self.particles, self.weights = particles, weights
+        self.centre, self.covariance, self.support = describe(particles, weights, radius, fewest)
 
 
-def normalised(log_weights: Singles) -> tuple[Singles, float]:
-    """Weights that add up to 1, and the logarithm of their mean before."""
-    top = float(log_weights.max())
-    # The floor keeps products clear of subnormal numbers, which are slow.
-    weights = np.exp(np.maximum(log_weights - top, -30))
-    total = float(weights.sum())
-    return weights / total, top + log(total / len(weights))
+@compiled
+def weigh(
+    log_likelihood: Singles, temper: float, floor: float, log_prior: Singles
+) -> tuple[Singles, float, float]:
+    """Weights that add up to 1, the log evidence, and the effective sample size.
 
-
-def best_place(xy: Singles, weights: Singles, radius: float) -> tuple[Singles, float]:
-    """The mean of the heaviest cluster of (2, n) points, and its weight."""
-    centre, support = _recentred(xy, weights, xy @ weights, radius)
-    if support > 0.9:
-        return centre, support
-    some = xy[:, resample(weights, 64)]
-    gaps = np.square(some[:, :, None] - some[:, None]).sum(axis=0)
-    densest = some[:, np.exp(gaps / -(radius**2)).sum(axis=0).argmax()]
-    return _recentred(xy, weights, _recentred(xy, weights, densest, radius)[0], radius)
-
-
-def blur(cloud: Cloud, size: float) -> Singles:
-    """(3, 3) Turns normal noise into a jitter of the poses that is shaped like the cloud.
-
-    Resampling loses variety, the more so the fewer particles count. A jitter of this shape puts it
-    back where the sweeps leave room, such as along a ray with the heading that suits it.
+    No tempered log likelihood counts as much less than `floor`, since any sweep may be an outlier.
     """
-    offset = cloud.particles[POSE] - cloud.particles[POSE, cloud.weights.argmax(), None]
-    offset[YAW] = wrapped(offset[YAW])
-    weights = cloud.weights * (offset[X] ** 2 + offset[Y] ** 2 < 0.5) * (np.abs(offset[YAW]) < 0.5)
-    weights /= weights.sum()
-    offset -= (offset @ weights)[:, None]
-    covariance = (offset * weights) @ offset.T * _PADDING + _FLOOR
-    scale = size * float(cloud.weights @ cloud.weights) ** 0.25
-    return np.asarray(np.linalg.cholesky(covariance) * scale, dtype=np.float32)
+    count = len(log_prior)
+    weights, top = np.empty(count, np.float32), np.float32(floor)
+    for index in range(count):
+        top = max(top, np.float32(temper * log_likelihood[index]))
+    least, likeliest, before = exp(floor - top), log_prior.max(), np.float32(0)
+    for index in range(count):
+        own = exp(np.float32(temper) * log_likelihood[index] - top) + least
+        # The last term keeps products clear of subnormal numbers, which are slow.
+        prior = exp(log_prior[index] - likeliest)
+        weights[index], before = own * prior + np.float32(1e-15), before + prior
+    total = weights.sum()
+    weights /= total
+    return weights, top + np.log(total / before), 1 / (weights * weights).sum()
 
 
-def mean_heading(particles: Singles, weights: Singles) -> tuple[float, float]:
-    """The circular mean and a variance that is right for small spreads."""
-    cos, sin = float(np.cos(particles[YAW]) @ weights), float(np.sin(particles[YAW]) @ weights)
-    return float(np.arctan2(sin, cos)), max(2 * (1 - np.hypot(cos, sin)), 1e-6)
+@compiled
+def describe(
+    particles: Singles, weights: Singles, radius: float, fewest: int
+) -> tuple[Floats, Floats, float]:
+    while (weights * weights).sum() * min(fewest, len(weights) // 2) > 1:
+        weights[:] = weights ** np.float32(0.7)
+        weights /= weights.sum()
+    x, y = (particles[X] * weights).sum(), (particles[Y] * weights).sum()
+    # Weiszfeld's steps to the geometric median, which lies in the heaviest cluster. Within a
+    # fraction of the radius it acts as the mean.
+    near = np.empty_like(weights)
+    for _ in range(MEDIAN_STEPS):
+        for index in range(len(weights)):
+            dx, dy = particles[X, index] - x, particles[Y, index] - y
+            near[index] = weights[index] / np.sqrt(dx * dx + dy * dy + np.float32(radius**2 / 9))
+        near /= near.sum()
+        old_x, old_y, x, y = x, y, (particles[X] * near).sum(), (particles[Y] * near).sum()
+        if abs(x - old_x) + abs(y - old_y) < radius / 100:
+            break
+    east = north = np.float32(0)
+    for index in range(len(weights)):
+        cos, sin = cos_sin(particles[YAW, index])
+        east, north = east + cos * near[index], north + sin * near[index]
+    yaw, covariance, support = np.float32(np.arctan2(north, east)), np.zeros((3, 3)), 0.0
+    for index in range(len(weights)):
+        miss = (
+            particles[X, index] - x,
+            particles[Y, index] - y,
+            wrapped(particles[YAW, index] - yaw),
+        )
+        support += weights[index] * (miss[X] ** 2 + miss[Y] ** 2 < radius**2)
+        for i in range(3):
+            for j in range(3):
+                covariance[i, j] += weights[index] * miss[i] * miss[j]
+    return np.array([x, y, yaw], np.float64), covariance, support
 
 
-def _recentred(xy: Singles, weights: Singles, centre: Any, radius: float) -> tuple[Singles, float]:
-    """The mean and the weight of the points within `radius` of `centre`."""
-    offset = np.square(xy - centre[:, None])
-    near = weights * (offset[0] + offset[1] < radius**2)
-    support = float(near.sum())
-    return (xy @ near / support if support else centre), support
+@compiled
+def offspring(
+    particles: Singles,
+    weights: Singles,
+    count: int,
+    centre: Floats,
+    radius: float,
+    blur: float,
+    roughness: float,
+    seed: int,
+) -> Singles:
+    """Equally likely particles, with the variety put back that resampling takes."""
+    np.random.seed(seed)
+    parents = resample(weights, count, np.random.random())
+    drawn = np.empty((len(particles), count), np.float32)
+    for axis in range(len(particles)):
+        for index in range(count):
+            drawn[axis, index] = particles[axis, parents[index]]
+    if blur:
+        # The fewer particles count, the more variety is lost.
+        lost = 1 - 1 / (weights * weights).sum() / len(weights)
+        _blur(drawn, centre, radius, min(blur * np.sqrt(max(lost, 0)), 0.7))
+    for index in range(count * (roughness > 0)):
+        for axis in range(3):
+            drawn[axis, index] += (
+                roughness * ROUGHENING[axis] * (radius if axis < YAW else 1) * normal()
+            )
+    return drawn
+
+
+@inlined
+def _blur(particles: Singles, centre: Floats, radius: float, share: float) -> None:
+    """Liu and West's kernel, for the particles near the centre: it keeps their mean and covariance.
+
+    The difference of two of them is a step of just the right shape, such as along a ray with the
+    heading that suits it.
+    """
+    near, count = np.empty(particles.shape[1], np.int64), 0
+    offsets = np.empty((BIAS + 1, particles.shape[1]), np.float32)
+    for index in range(particles.shape[1]):
+        dx, dy = particles[X, index] - centre[X], particles[Y, index] - centre[Y]
+        turn = wrapped(particles[YAW, index] - centre[YAW])
+        if dx * dx + dy * dy < 4 * radius**2 and abs(turn) < ALIKE_RADIANS:
+            for axis in range(BIAS + 1):
+                offsets[axis, count] = turn if axis == YAW else particles[axis, index]
+            near[count], count = index, count + 1
+    if count < 3:
+        return
+    partners = np.random.randint(0, count, count)
+    shrink, step = 1 - np.sqrt(1 - share**2), share / np.sqrt(2)
+    for axis in range(BIAS + 1):
+        own = offsets[axis]
+        mean = own[:count].mean()
+        for k in range(count):
+            # Each partner is added once and taken off once, so the mean stays exactly.
+            jitter = step * (own[partners[k]] - own[partners[k - 1]])
+            particles[axis, near[k]] += jitter - shrink * (own[k] - mean)

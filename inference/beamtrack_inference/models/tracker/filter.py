@@ -1,255 +1,342 @@
-"""One step of the filter: move the particles, weigh them by a sweep, and keep doubts in check.
+"""A particle filter for one station, which keeps checking that the sweeps bear it out.
 
-A wrong lock, or a station that was carried off, shows as sweeps that fit badly. A rival cloud then
-searches the whole area, and the evidence of the next sweeps decides between the two.
+Each sweep is also scored at *probes*: poses around the station and all over the area. As long as
+the leading cloud explains sweeps better than the probes do, all is well. Where it does worse, doubt
+adds up (Page's cumulative sum), and rival clouds put forward other accounts: the station is
+elsewhere, its odometry is wrong, or a router is at fault. The next sweeps decide between them.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from math import exp, log
+from functools import partial
+from math import exp, hypot, log
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
-from beamtrack_collector.records import Poses, Singles
-from beamtrack_inference.models.tracker.cloud import Cloud, blur, normalised
-from beamtrack_inference.models.tracker.drift import Drift
-from beamtrack_inference.models.tracker.likelihood import Fit, Likelihood, Sweep
-from beamtrack_inference.models.tracker.motion import Library
-from beamtrack_inference.models.tracker.odometry import Reading, Wheels
-from beamtrack_inference.models.tracker.particles import POSE, YAW, noise, resample, shift
-from beamtrack_inference.models.tracker.rays import Rays
+from beamtrack_collector.records import Floats, Poses, Singles
+from beamtrack_inference.core.odometry import Leg, leg_between
+from beamtrack_inference.field.interface import FADING, Fit, Sweep
+from beamtrack_inference.models.tracker.cloud import Account, Cloud, offspring, weigh
+from beamtrack_inference.models.tracker.particles import FADES, POSE, SCALE, YAW, X, Y
+from beamtrack_inference.models.tracker.repeats import Repeats
+from beamtrack_inference.models.tracker.rivals import (
+    FEWEST_SEARCHING,
+    SEARCH_PARTICLES,
+    SEARCH_STEPS,
+    SPREAD_PARTICLES,
+    Rivals,
+)
+from beamtrack_inference.models.tracker.routers import Routers
+from beamtrack_inference.models.tracker.setup import FAR_PROBES, PROBE_SETS, PROBES, Setup
 from beamtrack_inference.models.tracker.tuning import Tuning
+from beamtrack_inference.models.tracker.wheels import SLIPPING, Agreement
 
-CROWD = 4
-"""How many times the usual particles a cloud gets when it is spread out, or was surprised."""
-SURPRISED = 25
-"""Fewer effective particles than this are drawn again, as a crowd."""
-FEWEST, FEWEST_FOUND = 8, 100
-"""The likelihood is softened until so many effective particles are left; and by a search."""
-YOUNG, SHAKY = 50, 0.2
-"""With odometry, a cloud is blurred only for its first steps, or above this doubt."""
-STRAYING = 0.5
+SURPRISED, FEWEST = 20, 8
+"""At an effective sample size below the one, a step is drawn again with more particles. Weights
+are softened until it is at least the other."""
+OUTLIER_LOG_SHARE = log(0.02)
+"""That a sweep has nothing to do with the pose."""
+OFF_ROUTE_COST = 0.5
 """Where there is a route, the log weight that a second away from it costs."""
-FIRST_TEMPER = 0.6
+STRAYING_COST = 0.1
+"""Per second, how much a cloud's odds fall with its distance from where training went."""
 LATEST = 2.0
 """A sweep that is older than the filter's time by more seconds than this is left out."""
-
-SEARCH_PARTICLES = 6000
-ELSEWHERE = 0.02
-"""The odds that a search finds the station away from where it went in training."""
-HOPELESS_ODDS = -35.0
-SEARCH_SECONDS = 15.0
-"""A rival is dropped at those log odds, or if it has not gained on the leader in this time."""
-TRIAL_STEPS = 4
-"""The least that a rival gets before another takes its place."""
-DOUBT_LIMIT = 3.0
-
-
-class Search(NamedTuple):
-    time: float
-    step: int
-    shaken: int
-    """The last step at which doubt, and not routine, began a search."""
+ALARM, MOST_DOUBT = 4.0, 12.0
+"""The doubt at which rivals start, and beyond which it does not grow."""
+HOPELESS_LOG_ODDS = -22.0
+TRIAL_STEPS, TRIAL_SECONDS = 6, 20.0
+"""The least that a rival gets before another takes its place, and the most unless it has gained."""
+USUAL_RELIABILITY, HASTE = 0.3, 20
+"""Sweeps that are less reliable bring the next search on up to so many times sooner."""
+DRAG_SECONDS, DRAG_ALARM = 10.0, 0.4
+"""Odometry is in doubt too when the sweeps pull the station so many radii in so many seconds."""
+FIRST_SWAPS, SWAPPED_LOG_ODDS = 3, -8.0
+"""At the start, so many pairs of routers are tried under each other's name, at these odds."""
+_NO_PRIOR = np.zeros(PROBES, dtype=np.float32)
 
 
-class State(NamedTuple):
-    time: float
-    step: int
-    clouds: tuple[Cloud, ...]
-    """The leading one, and perhaps a rival."""
-    reading: Reading | None
-    drifts: tuple[Drift, ...]
-    """By channel."""
-    search: Search
-    usual_misfit: float = 2.0
-    """1 for data like that of training. A new day is not trusted to be."""
-    doubt: float = 0.0
-    """Misfit beyond the usual, added up over the last sweeps."""
+class Proposal(NamedTuple):
+    """A cloud's particles, moved on and held against a sweep."""
+
+    particles: Singles
+    log_prior: Singles
+    fit: Fit
+    """Of the particles and then, for the leader, of the probes."""
+    best: int
+
+    @property
+    def log_likelihood(self) -> Singles:
+        return self.fit.log_likelihood[: len(self.log_prior)]
+
+
+class Filter:
+    def __init__(self, setup: Setup, time: float, *, remembers: bool = False) -> None:
+        """With `remembers`, clouds keep their particles from before each move, for the smoother."""
+        self.setup, self.time, self._remembers = setup, time, remembers
+        self.clouds: list[Cloud] = []
+        """The leading one first."""
+        self.leg: Leg | None = None
+        """What the odometry said of the last step."""
+        self.routers = Routers(setup.inputs, time)
+        self._rng = np.random.default_rng(setup.seed)
+        self._rivals = Rivals(setup, self._rng)
+        self._steps = self._seed = self._searched = self._found = 0
+        self._repeats = Repeats(
+            len(setup.inputs.channels), len(setup.inputs.routers), setup.free.radius
+        )
+        self._since_search = 0.0
+        self._agreement: Agreement | None = None
+
+    def tuning(self, cloud: Cloud) -> Tuning:
+        return self.setup.driven if self.is_driven(cloud) else self.setup.free
+
+    def is_driven(self, cloud: Cloud) -> bool:
+        return self.leg is not None and cloud.account.trusts_wheels
 
     def shares(self) -> list[float]:
         odds = [exp(cloud.log_odds) for cloud in self.clouds]
         return [value / sum(odds) for value in odds]
 
-
-Witness = Callable[[Cloud, Singles], None]
-"""Is shown each cloud after a step, and its particles as they were before it."""
-
-
-@dataclass(frozen=True, eq=False)
-class Filter:
-    likelihood: Likelihood
-    library: Library
-    wheels: Wheels | None
-    """None without a heading, which odometry needs."""
-    tuning: Tuning
-    driven: Tuning
-    """The same while odometry comes."""
-    shape: tuple[int, int]
-    """Channels and sectors."""
-    seed: int
-
-    def start(self, time: float) -> State:
-        drifts = (Drift.none(self.shape[1]),) * self.shape[0]
-        return State(time, 0, (), None, drifts, Search(time, 0, 0))
+    def start_at(self, pose: Floats, covariance: Floats) -> None:
+        """Begin from a pose that the robot knows. Should it be wrong, the sweeps will tell."""
+        self.clouds = [self._rivals.given(pose, covariance)]
 
     def step(
+        self, time: float, known: float, odometry: Poses, measured: tuple[int, Singles] | None
+    ) -> None:
+        """Go on to `time` by the odometry up to `known`, and take in a channel's SNRs, if any."""
+        if self.time - time > LATEST:
+            return
+        setup, now, before = self.setup, max(time, self.time), self.leg
+        if setup.wheels:
+            self.leg = leg_between(odometry, self.time, now, known, setup.top_speed)
+        if before and not self.leg:
+            for cloud in self.clouds:
+                if cloud.account.trusts_wheels:
+                    setup.library.adopt(cloud.particles, before)
+        seconds, self.time = now - self.time, now
+        self._seconds = seconds
+        if measured is None:
+            for cloud in self.clouds:
+                particles, _ = self._moved(cloud, len(cloud.weights), seconds)
+                weights = np.full_like(cloud.weights, 1 / len(cloud.weights))
+                cloud.become(particles, weights, self.tuning(cloud).radius, FEWEST)
+        else:
+            self._measure(self.routers.hear(*measured, now), seconds, now - time)
+        if self.clouds:
+            self._review_wheels(seconds)
+
+    def _measure(self, sweep: Sweep, seconds: float, lag: float) -> None:
+        self._steps += 1
+        if not self.clouds:
+            self.clouds = [self._rivals.search(sweep, self.setup.free, Account())]
+            for _ in self.setup.swaps[:FIRST_SWAPS]:
+                swap = self._rivals.next_swap(Account())
+                self._enter(self._rivals.search(sweep, self.setup.free, swap), SWAPPED_LOG_ODDS)
+            return
+        leader, router = self.clouds[0], self.setup.inputs.router_of[sweep.channel]
+        for cloud in self.clouds:
+            cloud.log_odds += seconds * self.setup.library.nearness(cloud.centre) * STRAYING_COST
+        repeat = self._repeats.enter(sweep.channel, router, leader.centre, self.time)
+        propose = partial(self._propose, sweep, seconds, lag, repeat.fading_kept)
+        proposals = [propose(cloud) for cloud in self.clouds]
+        _, _, fit, best = max(proposals, key=lambda own: own.log_likelihood[own.best])
+        temper, worth = self.tuning(leader).temper * fit.reliability.item(best), repeat.worth
+        baseline = weigh(proposals[0].fit.log_likelihood[-PROBES:], temper, -np.inf, _NO_PRIOR)[1]
+        # A place that the field explains badly is held against it once, and not at every sweep.
+        excused = -min(repeat.usual_gain, 0)
+        for cloud, proposal in zip(self.clouds, proposals, strict=True):
+            own = proposal.log_likelihood
+            _, evidence, effective = weigh(
+                own, temper, baseline + OUTLIER_LOG_SHARE, proposal.log_prior
+            )
+            gain = evidence - baseline
+            if cloud is leader:
+                self._repeats.note(sweep.channel, repeat, gain)
+                self._judge_router(cloud, sweep, proposal.fit, proposal.best, gain + excused, worth)
+                shortfall = 1 - proposal.fit.reliability.item(proposal.best) / USUAL_RELIABILITY
+                self._since_search += 1 + HASTE * max(shortfall, 0)
+            if router in cloud.account.ignored:
+                self._reweigh(cloud, proposal, 0.0, 0.0)
+                continue
+            if effective < SURPRISED and len(own) < SPREAD_PARTICLES:
+                proposal = propose(cloud, SPREAD_PARTICLES)
+            evidence = self._reweigh(
+                cloud, proposal, temper * worth, baseline * worth + OUTLIER_LOG_SHARE
+            )
+            cloud.log_odds += evidence - baseline * worth
+            cloud.doubt = min(max(cloud.doubt - gain - excused, 0.0), MOST_DOUBT)
+        self._sort_out()
+        self._raise_rivals(sweep)
+
+    def _propose(
         self,
-        state: State,
-        time: float,
-        arrival: float,
-        odometry: Poses,
-        measured: tuple[int, Singles] | None,
-        witness: Witness | None = None,
-    ) -> State:
-        """Go on to `time`, and take in a channel's SNRs if some were `measured` then."""
-        if state.time - time > LATEST:
-            return state
-        now = max(time, state.time)
-        reading = Reading.of(odometry, now, arrival) if self.wheels else None
-        sweep = state.drifts[measured[0]].undone(*measured) if measured else None
-        rng = np.random.default_rng((self.seed, state.step))
-        update = _Update(self, state, now - state.time, now - time, reading, rng, witness)
-        results = [update.advance(cloud, sweep) for cloud in state.clouds]
-        clouds = [cloud for cloud, _ in results]
-        state = state._replace(time=now, step=state.step + 1, reading=reading)
-        if sweep and results and (fit := results[0][1]):
-            state = self._judge(state, clouds[0], sweep, fit)
-        if sweep and self._search_is_due(state, clouds):
-            clouds[1:] = [update.search(sweep)]
-            shaken = state.step if state.doubt > DOUBT_LIMIT else state.search.shaken
-            state = state._replace(doubt=0.0, search=Search(now, state.step, shaken))
-        return state._replace(clouds=self._survivors(state, clouds))
-
-    def _judge(self, state: State, cloud: Cloud, sweep: Sweep, fit: Fit) -> State:
-        """Count a bad fit as doubt, and learn the drift from a good one."""
-        best = int(cloud.weights.argmax())
-        misfit = float(np.minimum(fit.misfit[best], 9).sum()) / len(sweep.heard)
-        usual = state.usual_misfit
-        excess = (misfit / usual - 1.5) * min(len(sweep.heard) / 12, 1.5)
-        doubt = max(state.doubt + excess, 0.0)
-        usual += max(1 / (state.step + 10), 0.02) * (min(misfit, 2 * usual) - usual)
-        state = state._replace(doubt=min(doubt, 2 * DOUBT_LIMIT), usual_misfit=max(usual, 1.0))
-        if not cloud.settled or doubt > DOUBT_LIMIT or state.step - cloud.born < 2 * TRIAL_STEPS:
-            return state
-        rays, drifts = self.likelihood, list(state.drifts)
-        drift = drifts[sweep.channel]
-        if isinstance(rays, Rays) and fit.direct is not None:
-            expected = rays.direct_gains(sweep.channel, *cloud.centre.tolist())
-            drift = drift.with_aim(fit.direct.item(best), expected, rays.variances.item(2))
-        # A map's residuals belong to the place more than to the day.
-        by_sector = isinstance(rays, Rays)
-        drifts[sweep.channel] = drift.with_gains(sweep, fit, best, by_sector=by_sector)
-        return state._replace(drifts=tuple(drifts))
-
-    def _search_is_due(self, state: State, clouds: list[Cloud]) -> bool:
-        if not clouds:
-            return True
-        leader, since = clouds[0], state.step - state.search.step
-        for rival in clouds[1:]:
-            gaining = rival.log_odds > leader.log_odds + self.tuning.search_odds
-            if since < TRIAL_STEPS or (gaining and state.doubt < 2 * DOUBT_LIMIT):
-                return False
-        # Some wrong places fit quite well, so searches go on, at intervals that double.
-        calm = state.search.step - max(leader.born, state.search.shaken)
-        strayed = self.tuning.route and not state.reading and self.library.free(leader.particles)[0]
-        patience = min(calm + TRIAL_STEPS, self.tuning.search_every / (8 if strayed else 1))
-        return state.doubt > DOUBT_LIMIT or since > patience
-
-    def _survivors(self, state: State, clouds: list[Cloud]) -> tuple[Cloud, ...]:
-        leader, *rivals = sorted(clouds, key=lambda cloud: -cloud.log_odds)
-        kept = [leader._replace(log_odds=0.0)]
-        for rival in rivals:
-            odds = rival.log_odds - leader.log_odds
-            apart = float(np.hypot(*(rival.centre - leader.centre))) > self.tuning.radius / 2
-            hopeful = odds > HOPELESS_ODDS and state.time - state.search.time < SEARCH_SECONDS
-            distinct = apart or not rival.settled or state.doubt > 1
-            if (hopeful and distinct) or (apart and odds > self.tuning.search_odds):
-                kept.append(rival._replace(log_odds=odds))
-        return tuple(kept)
-
-
-class _Update:
-    """What one step does to each cloud."""
-
-    def __init__(
-        self,
-        engine: Filter,
-        before: State,
+        sweep: Sweep,
         seconds: float,
         lag: float,
-        reading: Reading | None,
-        rng: Generator,
-        witness: Witness | None,
+        fading_kept: float,
+        cloud: Cloud,
+        count: int = 0,
+    ) -> Proposal:
+        spread = SEARCH_PARTICLES // 2 if cloud.steps < SEARCH_STEPS else SPREAD_PARTICLES
+        count = count or (self.tuning(cloud).particles if cloud.settled else spread)
+        particles, log_prior = self._moved(cloud, count, seconds)
+        first = FADES + FADING * self.setup.inputs.router_of[sweep.channel]
+        fading = particles[first : first + FADING]
+        states = np.concatenate([self._when_measured(cloud, particles, lag), fading * fading_kept])
+        states = self._probed(states) if cloud is self.clouds[0] else states
+        fit = self.setup.field.fit(
+            states[POSE], self.setup.as_meant(sweep, cloud.account.swapped), states[-FADING:]
+        )
+        fading[:] = fit.fading[:, :count]
+        return Proposal(particles, log_prior, fit, int(fit.log_likelihood[:count].argmax()))
+
+    def _reweigh(self, cloud: Cloud, proposal: Proposal, temper: float, floor: float) -> float:
+        weights, evidence, _ = weigh(proposal.log_likelihood, temper, floor, proposal.log_prior)
+        cloud.steps += 1
+        before = proposal.particles[:YAW].mean(axis=1)
+        if cloud.settled:
+            cloud.drag = (
+                cloud.drag * exp(-self._seconds / DRAG_SECONDS)
+                + proposal.particles[:YAW] @ weights
+                - before
+            )
+        fewest = FEWEST_SEARCHING if cloud.steps < SEARCH_STEPS else FEWEST
+        cloud.become(proposal.particles, weights, self.tuning(cloud).radius, fewest)
+        return evidence
+
+    def _judge_router(
+        self, cloud: Cloud, sweep: Sweep, fit: Fit, best: int, gain: float, worth: float
     ) -> None:
-        self.engine, self.library = engine, engine.library
-        self.tuning = engine.driven if reading else engine.tuning
-        self.step, self.seconds, self.lag = before.step + 1, seconds, lag
-        self.rng, self.witness, self.doubt = rng, witness, before.doubt
-        # The first sweeps repeat no earlier errors.
-        self.temper = max(self.tuning.temper, FIRST_TEMPER / self.step) / before.usual_misfit
-        self.leg: tuple[Reading, Reading] | None = None
-        # Odometry that is restarted jumps back to its origin.
-        furthest = 10 * max(self.library.typical.item(0), 0.3) * (seconds + 0.1)
-        if before.reading and reading and abs(reading.place - before.reading.place) < furthest:
-            self.leg = before.reading, reading
+        router = self.setup.inputs.router_of[sweep.channel]
+        self.routers.judge(
+            sweep, fit, best, gain, worth, learn=cloud.settled and cloud.doubt < ALARM
+        )
+        if router in cloud.account.ignored and self.routers.has_recovered(router):
+            cloud.account = cloud.account._replace(ignored=cloud.account.ignored - {router})
 
-    def advance(self, cloud: Cloud, sweep: Sweep | None) -> tuple[Cloud, Fit | None]:
-        few, fit = self.tuning.particles, None
-        for count in (few, CROWD * few) if cloud.settled else (CROWD * few,):
-            parents = resample(cloud.weights, count, self.rng.random())
-            particles = cloud.particles.take(parents, axis=1)
-            log_weights = self._move(cloud, particles)
-            if sweep:
-                fit = self.engine.likelihood.fit(self._when_measured(particles), sweep)
-                log_weights += self.temper * fit.log_likelihood
-                log_weights += self.tuning.presence * self.seconds * fit.nearness
-            weights, evidence = normalised(log_weights)
-            if weights @ weights < 1 / SURPRISED:
-                break
-        odds = cloud.log_odds + evidence
-        moved = Cloud.of(particles, weights, odds, cloud.born, self.tuning.radius, FEWEST)
-        if self.witness:
-            self.witness(moved, cloud.particles.take(parents, axis=1))
-        return moved, fit
+    def _moved(self, cloud: Cloud, count: int, seconds: float) -> tuple[Singles, Singles]:
+        """New particles from a cloud, and their log weights before the sweep."""
+        tuning, library, wheels = self.tuning(cloud), self.setup.library, self.setup.wheels
+        roughness = 0.0 if cloud.settled else 1 / (1 + cloud.steps)
+        self._seed += 2
+        seed = self.setup.seed * 7919 % 2**30 + self._seed
+        particles = offspring(
+            cloud.particles,
+            cloud.weights,
+            count,
+            cloud.centre,
+            tuning.radius,
+            tuning.blur,
+            roughness,
+            seed,
+        )
+        cloud.before = particles.copy() if self._remembers else None
+        log_prior = np.zeros(count, dtype=np.float32)
+        if wheels and self.leg and cloud.account.trusts_wheels:
+            wheels.move(particles, self.leg, seconds, tuning.noise, seed + 1)
+        else:
+            library.move(particles, seconds, tuning.noise, tuning.route, seed + 1)
+            if tuning.route:
+                log_prior -= OFF_ROUTE_COST * seconds * library.is_free(particles)
+        log_prior += tuning.presence * seconds * library.presence(particles, route=tuning.route)
+        return particles, log_prior
 
-    def search(self, sweep: Sweep) -> Cloud:
-        likelihood, rng = self.engine.likelihood, self.rng
-        known = SEARCH_PARTICLES // 2 if self.tuning.route or self.tuning.presence else 0
-        particles = self.library.anywhere(known, SEARCH_PARTICLES - known, rng)
-        if self.engine.wheels:
-            self.engine.wheels.draw_errors(particles, rng)
-        log_weights = np.zeros(SEARCH_PARTICLES, dtype=np.float32)
-        log_weights[known:] = likelihood.face(particles[:, known:], sweep, rng)
-        log_weights[known:] += log(ELSEWHERE) if known else 0
-        log_weights += self.temper * likelihood.fit(particles, sweep).log_likelihood
-        weights, evidence = normalised(log_weights)
-        odds = self.tuning.search_odds + evidence
-        found = Cloud.of(particles, weights, odds, self.step, self.tuning.radius, FEWEST_FOUND)
-        if self.witness:
-            self.witness(found, particles)
-        return found
+    def _when_measured(self, cloud: Cloud, particles: Singles, lag: float) -> Singles:
+        """The poses at the time of a sweep, which may have come late."""
+        if not lag:
+            return particles[POSE]
+        if self.leg and cloud.account.trusts_wheels:
+            forward, sideways, spin = np.array([self.leg.speed, self.leg.side_speed, self.leg.spin])
+        else:
+            forward, sideways, spin = self.setup.library.velocity(particles)
+        back = (forward + 1j * sideways) * np.exp(1j * particles[YAW]) * lag
+        poses = [particles[X] - back.real, particles[Y] - back.imag, particles[YAW] - spin * lag]
+        return np.array(poses, dtype=np.float32)
 
-    def _move(self, cloud: Cloud, particles: Singles) -> Singles:
-        """Move in place particles that were drawn from the cloud. Gives their log weights."""
-        tuning, wheels, count = self.tuning, self.engine.wheels, particles.shape[1]
-        if tuning.blur and (not self.leg or self.doubt > SHAKY or self.step - cloud.born < YOUNG):
-            jitter = noise(count, self.rng)[1] * self.library.free(particles)
-            particles[POSE] += blur(cloud, tuning.blur) @ jitter
-        if wheels and self.leg:
-            wheels.move(particles, *self.leg, self.seconds, tuning.noise, self.rng)
-            self.library.adopt(particles, self.leg[1].own_velocity())
-            keeping = tuning.route * tuning.presence * self.seconds
-            return self.library.on_route(particles) * keeping
-        self.library.move(particles, self.seconds, tuning, self.rng)
-        return self.library.free(particles) * np.float32(-STRAYING * self.seconds * tuning.route)
+    def _probed(self, poses: Singles) -> Singles:
+        count = poses.shape[1]
+        both = np.concatenate([poses, self.setup.probes[self._steps % PROBE_SETS]], axis=1)
+        both[:, count + FAR_PROBES :] += poses[:, :: count // PROBES][:, : PROBES - FAR_PROBES]
+        return both
 
-    def _when_measured(self, particles: Singles) -> Singles:
-        """The poses at the time of a sweep that came late."""
-        if not self.lag:
-            return particles
-        poses, back = particles[POSE].copy(), self.library.velocity(particles) * -self.lag
-        shift(poses, back[0], back[1], poses[YAW] + back[2] / 2)
-        poses[YAW] += back[2]
-        return poses
+    # Rivals
+
+    def _sort_out(self) -> None:
+        """Put the likeliest cloud first, and drop the rivals that have lost or add nothing."""
+        former = self.clouds[0]
+        leader, *rivals = sorted(self.clouds, key=lambda cloud: -cloud.log_odds)
+        top, tuning = leader.log_odds, self.tuning(leader)
+        self.clouds = [leader]
+        for rival in rivals:
+            odds = rival.log_odds - top
+            apart = np.hypot(*(rival.centre - leader.centre)[:YAW]) > tuning.radius / 2
+            alike = rival.account == leader.account
+            on_trial = self.time - rival.born < TRIAL_SECONDS and odds > HOPELESS_LOG_ODDS
+            if (on_trial or odds > tuning.search_odds) and (
+                apart or not alike or not rival.settled
+            ):
+                self.clouds.append(rival)
+        for cloud in self.clouds:
+            cloud.log_odds -= top
+        if leader is not former:
+            self._found = self._steps
+
+    def _raise_rivals(self, sweep: Sweep) -> None:
+        leader, since = self.clouds[0], self._steps - self._searched
+        tuning = self.tuning(leader)
+        dragged = self.is_driven(leader) and hypot(*leader.drag) > DRAG_ALARM * tuning.radius
+        alarmed = leader.strained = leader.doubt > ALARM or (dragged and len(self.clouds) == 1)
+        if since < TRIAL_STEPS:
+            return
+        # Some wrong places fit quite well, so searches go on, at intervals that double.
+        calm = self._searched - self._found
+        if not alarmed and since <= calm + TRIAL_STEPS and self._since_search < tuning.search_every:
+            return
+        self._searched, self._since_search = self._steps, 0.0
+        if alarmed:
+            self._repeats.forget()  # the station may not be standing as the leader takes it to
+        # The sweeps that raised the doubt would have cost a rival nothing.
+        odds, account = min(tuning.search_odds + leader.doubt, -ALARM), leader.account
+        del self.clouds[1 + sum(cloud.log_odds > odds for cloud in self.clouds[1:]) :]
+        makers = {account: partial(self._rivals.search, sweep, tuning, account, leader)}
+        if self.setup.swaps:
+            swap = self._rivals.next_swap(account)
+            makers[swap] = partial(self._rivals.search, sweep, tuning, swap)
+        if alarmed and self.is_driven(leader):
+            makers[account._replace(trusts_wheels=False)] = partial(
+                self._rivals.without_wheels, leader
+            )
+        for router in self.routers.suspects(account.ignored) if alarmed else ():
+            without = account._replace(ignored=account.ignored | {router})
+            makers[without] = partial(self._rivals.without_router, leader, router)
+        running = [cloud.account for cloud in self.clouds[1:]]
+        for wanted, make in makers.items():
+            if wanted not in running:
+                self._enter(make(), odds)
+
+    def _enter(self, rival: Cloud, log_odds: float) -> None:
+        rival.log_odds, rival.doubt, rival.born = log_odds, ALARM / 2, self.time
+        self.clouds.append(rival)
+
+    def _review_wheels(self, seconds: float) -> None:
+        """Take odometry up again once it has told of the same drive as the sweeps."""
+        leader, wheels = self.clouds[0], self.setup.wheels
+        if (
+            self.leg
+            and leader.account.trusts_wheels
+            and abs(leader.particles[SCALE] @ leader.weights) > SLIPPING
+        ):
+            self.setup.library.adopt(leader.particles, self.leg)
+            leader.account = leader.account._replace(trusts_wheels=False)
+        if leader.account.trusts_wheels or not (wheels and self.leg and leader.settled):
+            self._agreement = None
+        elif self._agreement is None:
+            self._agreement = Agreement(leader.centre)
+        elif (
+            agrees := self._agreement.follow(
+                wheels.corrected(self.leg, seconds), leader.centre, self.setup.free.radius
+            )
+        ) is not None:
+            leader.account, self._agreement = leader.account._replace(trusts_wheels=agrees), None
+            wheels.draw_errors(leader.particles, self._rng)

@@ -9,10 +9,13 @@ from scipy.spatial import KDTree
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, Singles, runs
 from beamtrack_inference.core.dataset import Segment
-from beamtrack_inference.models.tracker.grid import centres
+from beamtrack_inference.core.manoeuvres import manoeuvres
+from beamtrack_inference.field.grid import centres
 from beamtrack_inference.models.tracker.motion import REACH, STEP, STRIDE, Library, place_features
 
 ROUTE_ROWS, FREE_ROWS = 40_000, 10_000
+MADE_UP_SHARE, MIN_MADE_UP_ROWS = 0.25, 2_000
+"""Free rows of manoeuvres, against those from training."""
 PIECE_SECONDS = 300
 NEIGHBOURS = 24
 LANE_CELLS = 400
@@ -28,6 +31,7 @@ def fit_library(segments: Sequence[Segment], origin: Floats, *, heading: bool) -
     route, free = _spread(pieces, ROUTE_ROWS), _spread(pieces, FREE_ROWS)
     if heading:
         free += [piece * [1, -1, -1] for piece in free]
+        free += _made_up(route, round(MADE_UP_SHARE * sum(map(len, free))))
     path = np.vstack([np.hstack([piece, _change(piece)]) for piece in route + free])
     gait = np.vstack([_gait(piece) for piece in route + free])
     left = np.concatenate([np.arange(len(piece))[::-1] for piece in route + free])
@@ -62,6 +66,22 @@ def fit_library(segments: Sequence[Segment], origin: Floats, *, heading: bool) -
         bounds=bounds,
         lanes=_lanes(xy, bounds),
     )
+
+
+def _made_up(route: list[Floats], rows: int) -> list[Floats]:
+    """Pieces of every manoeuvre, at velocities about those of the route."""
+    gait = np.vstack([_gait(piece) for piece in route])
+    speed, spin = np.maximum(
+        np.quantile(np.abs(gait[:, [0, 2]]), [0.8, 0.95], axis=0).diagonal(), (MIN_SPEED, MIN_SPIN)
+    )
+    rows = max(rows, MIN_MADE_UP_ROWS)
+    forward, turning = manoeuvres(rows, STEP, speed, spin, np.random.default_rng(0)).T
+    pieces = []
+    for part in np.array_split(np.arange(rows), int(rows * STEP // PIECE_SECONDS) + 1):
+        yaw = np.cumsum(turning[part]) * STEP
+        place = np.cumsum(forward[part] * np.exp(1j * (yaw - turning[part] * STEP / 2))) * STEP
+        pieces.append(np.column_stack([place.real, place.imag, yaw]))
+    return pieces
 
 
 def _lanes(xy: Floats, bounds: Singles) -> Singles:

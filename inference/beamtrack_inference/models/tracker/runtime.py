@@ -1,169 +1,145 @@
-"""The tracker behind the estimator interface. It needs numpy and scipy, but no torch."""
+"""The tracker as an estimator and as a referee. Running it needs no torch."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from beamtrack_collector.records import Floats, Poses, wrap_angle
-from beamtrack_inference.core.estimator import Estimates, Forecast, Weights, Window, interpolate
+from beamtrack_inference.core.estimator import Estimates, Verdict, Window, interpolate
 from beamtrack_inference.core.observations import Observations
-from beamtrack_inference.models.tracker.cloud import mean_heading
-from beamtrack_inference.models.tracker.filter import DOUBT_LIMIT, Filter, State
-from beamtrack_inference.models.tracker.motion import Library
-from beamtrack_inference.models.tracker.odometry import Wheels
-from beamtrack_inference.models.tracker.particles import YAW, resample
-from beamtrack_inference.models.tracker.radio_map import RadioMap
-from beamtrack_inference.models.tracker.rays import Rays
-from beamtrack_inference.models.tracker.smoothing import smooth
-from beamtrack_inference.models.tracker.tuning import Tuning
+from beamtrack_inference.models.tracker import smoothing
+from beamtrack_inference.models.tracker.filter import Filter
+from beamtrack_inference.models.tracker.particles import YAW
+from beamtrack_inference.models.tracker.setup import Setup
+from beamtrack_inference.models.tracker.verdicts import SEARCHING, WIDEST_RADII, Judge
 
 HORIZONS = np.array([0, 0.3, 0.7, 1.2, 2, 3, 4, 5.5, 7, 9, 12], dtype=np.float32)
 """Sweeps come in bursts, and silences of several seconds are common."""
-SCOUTS = 65
-"""How many particles are sent ahead for a forecast."""
-SURE = 0.75
-LIKELIHOODS: dict[str, Any] = {"rays": Rays, "map": RadioMap}
-MIN_VARIANCE = 1e-4
-"""m2: no reference is better than a centimetre."""
-
-
-class Memory(NamedTuple):
-    state: State
-    used: np.ndarray
-    """The last window's sweeps, as time + channel * 1j, which sorts as they do."""
+VELOCITY_SECONDS = 0.25
+"""A smooth velocity is taken over so long on either side."""
+PADDING = 1 + 1e-3 * np.eye(2)
+"""Outweighs the rounding of a cloud that lies along a line."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tracker:
-    engine: Filter
+    setup: Setup
     origin: Floats
     """(2,) Particles are relative to it, since float32 cannot hold a map's coordinates."""
     latency: float
     """Seconds by which a sweep is older than its time says."""
-    context: float = 15.0
-    stateful: bool = True
+    least_variance: float
+    """In m2: the poses that it learnt from were no better."""
+    context: float = 30.0
 
     @property
     def uses_odometry(self) -> bool:
-        return self.engine.wheels is not None
+        return self.setup.wheels is not None
 
-    def forecast(self, windows: Sequence[Window]) -> list[Forecast]:
-        return [self._forecast(window) for window in windows]
+    @property
+    def top_speed(self) -> float:
+        return self.setup.top_speed
+
+    def follower(self) -> "Follower":
+        return Follower(self)
+
+    def forecast(self, windows: Sequence[Window]) -> list[Estimates]:
+        """Each window from nothing. A follower does better, and is quicker."""
+        return [self.follower().follow(window)[0] for window in windows]
 
     def smooth(self, sweeps: Observations, odometry: Poses, times: Floats) -> Estimates:
-        steps = smooth(self.engine, replace(sweeps, time=sweeps.time - self.latency), odometry)
-        steps[:, 6] = np.unwrap(steps[:, 6])
+        return self.review(sweeps, odometry, times)[0]
 
-        def at(moments: Floats, columns: slice) -> Floats:
-            return interpolate(moments, steps[:, 0], steps[:, columns])
-
-        late, early = (np.clip(times + side, *steps[[0, -1], 0]) for side in (0.25, -0.25))
-        velocity = at(late, slice(1, 3)) - at(early, slice(1, 3))
-        velocity /= np.maximum(late - early, 0.1)[:, None]
-        table = at(times, slice(1, 8))
-        covariance = table[:, [2, 3, 3, 4]].reshape(-1, 2, 2)
-        return self._estimates(times, table[:, :2], velocity, covariance, table[:, 5], table[:, 6])
-
-    def _forecast(self, window: Window) -> Forecast:
-        sweeps, memory = window.sweeps, window.state
-        keys = sweeps.time + 1j * sweeps.channel
-        new = np.arange(len(keys))
-        if memory:
-            new = new[memory.used.take(memory.used.searchsorted(keys), mode="clip") != keys]
-        new = new[sweeps.arrival[new].argsort(kind="stable")]
-        times = sweeps.time - self.latency
-        state = memory.state if memory else self.engine.start(times.item(new[0]))
-        for row in new.tolist():
-            time, arrival = times.item(row), sweeps.arrival.item(row)
-            measured = sweeps.channel.item(row), sweeps.snr[row]
-            state = self.engine.step(state, time, arrival, window.odometry, measured)
-        support = state.clouds[0].support * state.shares()[0]
-        sure = support >= SURE and state.doubt <= DOUBT_LIMIT
-        return Forecast(self._look_ahead(state), sure, Memory(state, keys))
-
-    def _look_ahead(self, state: State) -> Estimates:
-        leader = state.clouds[0]
-        covariance = np.zeros((2, 2))
-        for cloud, share in zip(state.clouds, state.shares(), strict=True):
-            offset = cloud.particles[:YAW] - leader.centre[:, None]
-            covariance += share * (offset * cloud.weights) @ offset.T
-        scouts = leader.particles.take(resample(leader.weights, SCOUTS), axis=1)
-        poses = self.engine.library.ahead(scouts, HORIZONS)
-        moved = poses - poses[:, :1]
-        # The median, because the mean of stopping and driving on is neither.
-        typical = np.sort(moved, axis=2)[:, :, SCOUTS // 2]
-        miss = (moved - typical[:, :, None]).transpose(1, 0, 2)
-        growth = miss @ miss.transpose(0, 2, 1) / SCOUTS
-        yaw, yaw_variance = mean_heading(leader.particles, leader.weights)
-        xy = typical[:YAW].T.astype(np.float64)
-        velocity = np.zeros_like(xy)
-        velocity[:-1] = (xy[1:] - xy[:-1]) / (HORIZONS[1:] - HORIZONS[:-1])[:, None]
-        return self._estimates(
-            state.time + HORIZONS.astype(np.float64),
-            xy + leader.centre,
-            velocity,
-            covariance + growth[:, :YAW, :YAW],
-            yaw + typical[YAW],
-            yaw_variance + growth[:, YAW, YAW].astype(np.float64),
+    def review(
+        self, sweeps: Observations, odometry: Poses, times: Floats
+    ) -> tuple[Estimates, list[Verdict]]:
+        sweeps = replace(sweeps, time=sweeps.time - self.latency)
+        steps = smoothing.smooth(self.setup, sweeps, odometry)
+        poses = np.column_stack([steps.pose[:, :YAW], np.unwrap(steps.pose[:, YAW])])
+        late, early = (
+            np.clip(times + side * VELOCITY_SECONDS, *steps.time[[0, -1]]) for side in (1, -1)
         )
+        moved = interpolate(late, steps.time, poses) - interpolate(early, steps.time, poses)
+        velocity = moved[:, :YAW] / np.maximum(late - early, 0.1)[:, None]
+        covariance = interpolate(times, steps.time, steps.covariance.reshape(-1, 9)).reshape(
+            -1, 3, 3
+        )
+        # Later sweeps may settle what the filter could not tell yet.
+        sure = (
+            np.trace(covariance[:, :YAW, :YAW], axis1=1, axis2=2)
+            < (WIDEST_RADII * self.setup.free.radius) ** 2
+        )
+        then = [
+            steps.verdicts[row]
+            for row in np.searchsorted(steps.time, times).clip(max=len(poses) - 1)
+        ]
+        verdicts = [
+            old
+            if old.status == "lost" or (old.status == "tracking") == settled
+            else old._replace(status="tracking", reason=None)
+            if settled
+            else old._replace(status="warming_up", reason=SEARCHING)
+            for old, settled in zip(then, sure.tolist(), strict=True)
+        ]
+        return self.estimates(
+            times, interpolate(times, steps.time, poses), velocity, covariance
+        ), verdicts
 
-    def _estimates(
-        self,
-        time: Floats,
-        xy: Floats,
-        velocity: Floats,
-        covariance: Floats,
-        yaw: Floats,
-        yaw_variance: Floats,
+    def estimates(
+        self, time: Floats, poses: Floats, velocity: Floats, covariance: Floats
     ) -> Estimates:
-        if not self.uses_odometry:
-            yaw = yaw_variance = np.full(len(time), np.nan)
-        # The factor outweighs the rounding of a cloud that lies along a line.
-        covariance = covariance * _PADDING + _FLOOR
+        """From (n, 3) poses about the origin, and their (n, 3, 3) covariances."""
+        heading = 1.0 if self.uses_odometry else np.nan
         return Estimates(
-            time, xy + self.origin, wrap_angle(yaw), velocity, covariance, yaw_variance
+            time,
+            poses[:, :YAW] + self.origin,
+            wrap_angle(poses[:, YAW]) * heading,
+            velocity,
+            covariance[:, :YAW, :YAW] * PADDING + self.least_variance * np.eye(2),
+            (covariance[:, YAW, YAW] + 1e-6) * heading,
         )
 
 
-_PADDING, _FLOOR = 1 + 1e-3 * np.eye(2), MIN_VARIANCE * np.eye(2)
+class Follower:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker, self._judge = tracker, Judge()
+        self._filter: Filter | None = None
+        self._start: tuple[Floats, Floats] | None = None
+        self._verdict = Verdict()
+        self._used = np.full(1, np.nan, dtype=complex)
+        """The last window's sweeps, as time + channel * 1j, which sorts as they do."""
 
+    def start_at(self, pose: Floats, covariance: Floats) -> None:
+        self._start = pose - np.append(self._tracker.origin, 0), covariance
 
-def save(tracker: Tracker, findings: dict[str, Any]) -> Weights:
-    engine = tracker.engine
-    parts: dict[str, Any] = {"likelihood": engine.likelihood, "library": engine.library}
-    arrays = {
-        f"{name}.{field.name}": getattr(part, field.name)
-        for name, part in parts.items()
-        for field in fields(part)
-    }
-    settings = {
-        "likelihood": next(k for k, v in LIKELIHOODS.items() if isinstance(engine.likelihood, v)),
-        "wheels": engine.wheels and asdict(engine.wheels),
-        "tuning": asdict(engine.tuning),
-        "driven": asdict(engine.driven),
-        "shape": list(engine.shape),
-        "seed": engine.seed,
-        "latency": tracker.latency,
-        "origin": tracker.origin.tolist(),
-    }
-    return Weights(arrays, settings, findings)
+    def follow(self, window: Window) -> tuple[Estimates, Verdict]:
+        sweeps, latency = window.sweeps, self._tracker.latency
+        keys = sweeps.time + 1j * sweeps.channel
+        new = (self._used.take(self._used.searchsorted(keys), mode="clip") != keys).nonzero()[0]
+        self._used, new = keys, new[sweeps.arrival[new].argsort(kind="stable")]
+        if self._filter is None:
+            self._filter = Filter(self._tracker.setup, sweeps.time.item(new[0]) - latency)
+            if self._start:
+                self._filter.start_at(*self._start)
+        for row in new.tolist():
+            measured = sweeps.channel.item(row), sweeps.snr[row]
+            self._filter.step(
+                sweeps.time.item(row) - latency, sweeps.arrival.item(row), window.odometry, measured
+            )
+            self._verdict = self._judge.judge(self._filter)
+        return self._look_ahead(self._filter), self._verdict
 
-
-def load(weights: Weights) -> Tracker:
-    settings = weights.settings
-
-    def part(name: str, kind: Any) -> Any:
-        return kind(*(weights.arrays[f"{name}.{field.name}"] for field in fields(kind)))
-
-    engine = Filter(
-        part("likelihood", LIKELIHOODS[settings["likelihood"]]),
-        part("library", Library),
-        settings["wheels"] and Wheels(**settings["wheels"]),
-        Tuning(**settings["tuning"]),
-        Tuning(**settings["driven"]),
-        tuple(settings["shape"]),
-        settings["seed"],
-    )
-    return Tracker(engine, np.array(settings["origin"]), settings["latency"])
+    def _look_ahead(self, station: Filter) -> Estimates:
+        leader, library = station.clouds[0], station.setup.library
+        if station.leg and leader.account.trusts_wheels:
+            library.adopt(leader.particles, station.leg)
+        moved, growth = library.ahead(leader.particles, leader.weights, HORIZONS)
+        velocity = np.zeros((len(HORIZONS), 2))
+        velocity[:-1] = (moved[1:, :YAW] - moved[:-1, :YAW]) / (HORIZONS[1:] - HORIZONS[:-1])[
+            :, None
+        ]
+        times = station.time + HORIZONS.astype(np.float64)
+        return self._tracker.estimates(
+            times, leader.centre + moved, velocity, self._judge.covariance + growth
+        )

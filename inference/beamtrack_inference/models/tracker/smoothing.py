@@ -6,27 +6,19 @@ Following ancestors alone would leave one path after a few sweeps.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from beamtrack_collector.records import Floats, Poses, Singles
+from beamtrack_collector.records import Floats, Poses, Singles, wrap_angle
+from beamtrack_inference.core.estimator import Verdict
 from beamtrack_inference.core.observations import Observations
-from beamtrack_inference.models.tracker.cloud import Cloud, best_place, mean_heading
+from beamtrack_inference.models.tracker.cloud import Cloud, describe
 from beamtrack_inference.models.tracker.filter import Filter
-from beamtrack_inference.models.tracker.particles import (
-    BIAS,
-    POSE,
-    SCALE,
-    YAW,
-    X,
-    Y,
-    resample,
-    shift,
-    wrapped,
-)
+from beamtrack_inference.models.tracker.particles import BIAS, POSE, SCALE, YAW, X, Y, resample
+from beamtrack_inference.models.tracker.setup import Setup
+from beamtrack_inference.models.tracker.verdicts import Judge
 
 KEPT = 384
 PATHS = 96
@@ -48,81 +40,94 @@ class Trace(NamedTuple):
 
 class Step(NamedTuple):
     time: float
-    leader: int
-    traces: dict[int, Trace]
-    """By the step at which each cloud was born."""
+    traces: dict[Cloud, Trace]
+    """The leader's comes first."""
+    verdict: Verdict
 
 
-def smooth(engine: Filter, sweeps: Observations, odometry: Poses) -> Floats:
-    """(steps, 8) time, x, y, xx, xy, yy, heading and its variance."""
-    tuning, driven = (
-        replace(each, temper=each.temper * each.hindsight)
-        for each in (engine.tuning, engine.driven)
-    )
-    engine, rng = replace(engine, tuning=tuning, driven=driven), np.random.default_rng(engine.seed)
-    done, steps = [], []
-    for step in _forward(engine, sweeps, odometry):
+class Smoothed(NamedTuple):
+    time: Floats
+    pose: Floats
+    """(steps, 3)"""
+    covariance: Floats
+    """(steps, 3, 3)"""
+    verdicts: list[Verdict]
+    """As the filter gave them on its way forwards."""
+
+
+def smooth(setup: Setup, sweeps: Observations, odometry: Poses) -> Smoothed:
+    rng, radius = np.random.default_rng(setup.seed), setup.free.radius
+    times, verdicts, done, steps = [], [], [], []
+    for step in _forward(setup, sweeps, odometry):
         steps.append(step)
+        times.append(step.time)
+        verdicts.append(step.verdict)
         if len(steps) == BLOCK + OVERLAP:
-            done.append(_backward(steps, engine.tuning.radius, rng)[:BLOCK])
+            done += _backward(steps, radius, rng)[:BLOCK]
             del steps[:BLOCK]
-    return np.vstack([*done, _backward(steps, engine.tuning.radius, rng)])
+    poses, covariances = zip(*done, *_backward(steps, radius, rng), strict=True)
+    return Smoothed(np.array(times), np.array(poses), np.array(covariances), verdicts)
 
 
-def _forward(engine: Filter, sweeps: Observations, odometry: Poses) -> Iterator[Step]:
-    state = engine.start(float(sweeps.time[0]))
-    traces: dict[int, Trace] = {}
+def _forward(setup: Setup, sweeps: Observations, odometry: Poses) -> Iterator[Step]:
+    station, judge, verdict = Filter(setup, sweeps.time.item(0), remembers=True), Judge(), Verdict()
 
-    def features(particles: Singles) -> Singles:
-        driven = state.reading is not None
-        motion = particles[SCALE : BIAS + 1] if driven else engine.library.velocity(particles)[::2]
-        return np.vstack([particles[POSE], motion])
-
-    def witness(cloud: Cloud, before: Singles) -> None:
-        kept = resample(cloud.weights, KEPT)
-        traces[cloud.born] = Trace(features(cloud.particles[:, kept]), features(before[:, kept]))
-
-    for time, channel, snr in zip(sweeps.time.tolist(), sweeps.channel, sweeps.snr, strict=True):
-        parts = int((time - state.time) / LONGEST_STEP) + 1
-        for left, now in enumerate(
-            np.linspace(state.time, time, parts + 1)[1:].tolist(), 1 - parts
+    def trace(cloud: Cloud) -> Trace:
+        kept, features = resample(cloud.weights, KEPT, 0.5), []
+        for particles in (
+            cloud.particles,
+            cloud.particles if cloud.before is None else cloud.before,
         ):
-            measured = None if left else (int(channel), snr)
-            traces = {}
-            state = engine.step(state, now, np.inf, odometry, measured, witness)
-            yield Step(now, state.clouds[0].born, traces)
+            particles = particles.take(kept, axis=1)
+            driven = station.is_driven(cloud)
+            motion = (
+                particles[SCALE : BIAS + 1] if driven else setup.library.velocity(particles)[::2]
+            )
+            features.append(np.concatenate([particles[POSE], motion]))
+        return Trace(*features)
+
+    for time, channel, snr in zip(
+        sweeps.time.tolist(), sweeps.channel.tolist(), sweeps.snr, strict=True
+    ):
+        start, parts = station.time, int((time - station.time) / LONGEST_STEP) + 1
+        for part in range(1, parts + 1):
+            measured = (channel, snr) if part == parts else None
+            station.step(
+                time if measured else start + (time - start) * part / parts,
+                np.inf,
+                odometry,
+                measured,
+            )
+            verdict = judge.judge(station) if measured else verdict
+            yield Step(station.time, {cloud: trace(cloud) for cloud in station.clouds}, verdict)
 
 
-def _backward(steps: list[Step], radius: float, rng: Generator) -> Floats:
-    table = np.empty((len(steps), 8))
-    weights = np.full(PATHS, 1 / PATHS, dtype=np.float32)
-    followed, paths = -1, np.empty((0, 0), dtype=np.float32)
-    for index in reversed(range(len(steps))):
-        step = steps[index]
-        if followed not in step.traces:
+def _backward(steps: list[Step], radius: float, rng: Generator) -> list[tuple[Floats, Floats]]:
+    """Each step's pose and covariance."""
+    found, weights = [], np.full(PATHS, 1 / PATHS, dtype=np.float32)
+    followed, paths = None, np.empty((0, 0), dtype=np.float32)
+    for step in reversed(steps):
+        if followed is None or followed not in step.traces:
             # Before the search that found the station, the older cloud knows best.
-            followed = step.leader
+            followed = next(iter(step.traces))
             paths = step.traces[followed].after[:, :: KEPT // PATHS].copy()
         trace = step.traces[followed]
-        nearby, strayed = _choose(paths, trace.after, radius, rng)
+        nearby, strayed = _choose(paths, trace.after, rng)
         after, before = trace.after[:, nearby], trace.before[:, nearby]
         np.copyto(paths, after, where=strayed)
-        centre, _ = best_place(paths[:YAW], weights, radius)
-        offset = paths[:YAW] - centre[:, None]
-        (xx, xy), (_, yy) = (offset @ offset.T / PATHS).tolist()
-        table[index] = step.time, *centre, xx, xy, yy, *mean_heading(paths, weights)
+        found.append(describe(paths, weights, radius, 1)[:2])
         back = before - after
-        shift(paths, back[X], back[Y], paths[YAW] - after[YAW])
+        moved = (back[X] + 1j * back[Y]) * np.exp(1j * (paths[YAW] - after[YAW]))
+        paths[X] += moved.real
+        paths[Y] += moved.imag
         paths[YAW:] += back[YAW:]
-    return table
+    return found[::-1]
 
 
-def _choose(
-    paths: Singles, cloud: Singles, radius: float, rng: Generator
-) -> tuple[np.ndarray, ...]:
+def _choose(paths: Singles, cloud: Singles, rng: Generator) -> tuple[np.ndarray, ...]:
     """For each path a particle near it, and whether even the nearest is far."""
     both = np.hstack([paths, cloud]) - cloud[:, KEPT // 2, None]
-    both[YAW] = wrapped(both[YAW])
+    both[YAW] = wrap_angle(both[YAW])
     spread = np.cov(both[:, PATHS:], dtype=np.float32)
     spread[np.diag_indices(len(spread))] *= 1.01
     spread += np.eye(len(spread), dtype=np.float32) * 1e-7

@@ -11,6 +11,7 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import wrap_angle
 from beamtrack_inference.core.estimator import Window
 from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.core.odometry import NO_ODOMETRY
 from beamtrack_inference.models.ddnd.default.bins import LIVE_BINS, SMOOTH_BINS, bin_windows
 from beamtrack_inference.models.ddnd.ode import Adaptive
 from beamtrack_inference.models.ddnd.onnx_graph import Graph
@@ -19,7 +20,7 @@ from beamtrack_inference.models.ddnd.recipe import tensors
 from beamtrack_inference.models.ddnd.runtime import load
 from beamtrack_inference.models.ddnd.training import network_of
 from beamtrack_inference.running.rows import Track
-from beamtrack_inference.running.tracks import NO_ODOMETRY, track
+from beamtrack_inference.running.tracks import track
 from beamtrack_inference.training import fitting as training
 
 
@@ -31,7 +32,7 @@ def windows(segment, seconds):
 
 
 def forecasts(estimator, parts):
-    return [f.estimates for f in estimator.forecast([Window(p, NO_ODOMETRY) for p in parts])]
+    return estimator.forecast([Window(part, NO_ODOMETRY) for part in parts])
 
 
 def farthest(ours, theirs):

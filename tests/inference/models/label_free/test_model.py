@@ -115,7 +115,7 @@ def test_a_channel_heard_once_does_no_harm():
 
 def test_one_sweep_gives_a_position_that_grows_less_sure(room, weights):
     model, sweep = load(weights), room.later[:1]
-    live = model.forecast([Window(sweep, NONE)])[0].estimates
+    live = model.forecast([Window(sweep, NONE)])[0]
     smooth = model.smooth(sweep, NONE, sweep.time[0] + np.array([0.0, 1, 20]))
     for estimates in (live, smooth):
         assert np.isfinite(estimates.xy).all()

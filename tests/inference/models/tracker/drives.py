@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from beamtrack_collector.lab.simulation import simulate
 from beamtrack_inference.core.dataset import segments, split
-from beamtrack_inference.core.estimator import Window
+from beamtrack_inference.core.estimator import Estimates, Verdict, Window
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.core.observations import Inputs
-from beamtrack_inference.models.tracker.runtime import load
-from beamtrack_inference.models.tracker.training import fit, refit
+from beamtrack_inference.models.tracker.storage import load
+from beamtrack_inference.models.tracker.training import fit_both
 
 
 def drive(seconds, **options):
@@ -25,12 +26,12 @@ def drive(seconds, **options):
 
 def trained(inputs, segment, effort=0.02, seed=0):
     dataset, options = split(inputs, [segment]), Options("tracker", effort=effort, seed=seed)
-    return refit(fit(dataset, options, lambda *_: None), dataset, options, lambda *_: None)
+    return fit_both(dataset, options, lambda *_: None)[1]
 
 
 @cache
 def roaming_weights():
-    return trained(*drive(900, seed=1, route="roam", routers=3, rate=1.5), effort=0.1)
+    return trained(*drive(900, seed=1, route="roam", routers=3, rate=1.5), effort=0.3)
 
 
 @cache
@@ -47,17 +48,22 @@ def changed(segment, **columns):
     return replace(segment, sweeps=replace(segment.sweeps, **columns))
 
 
-def follow(tracker, segment, every=1, state=None):
-    """The forecast at every so many arrivals."""
-    sweeps, forecasts = segment.sweeps, []
+class Answer(NamedTuple):
+    estimates: Estimates
+    verdict: Verdict
+
+
+def follow(tracker, segment, every=1, follower=None):
+    """The answer at every so many arrivals."""
+    sweeps, answers, follower = segment.sweeps, [], follower or tracker.follower()
     for arrival in np.unique(sweeps.arrival)[every - 1 :: every]:
         arrived = sweeps[sweeps.arrival <= arrival]
         newest = arrived.time[-1]
-        odometry = segment.odometry.between(newest - 30, arrival)
-        window = Window(arrived.between(newest - tracker.context, newest), odometry, state)
-        forecasts += tracker.forecast([window])
-        state = forecasts[-1].state
-    return forecasts
+        odometry = segment.odometry.between(newest - 60, arrival)
+        answers.append(
+            Answer(*follower.follow(Window(arrived.between(newest - 30, newest), odometry)))
+        )
+    return answers
 
 
 def misses(forecasts, segment, row=0):

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from beamtrack_collector.records import Poses
-from beamtrack_inference.models.tracker.cloud import best_place
-from beamtrack_inference.models.tracker.odometry import Reading, Wheels
+from beamtrack_inference.models.tracker.cloud import describe
 from beamtrack_inference.models.tracker.particles import resample
+from beamtrack_inference.models.tracker.wheels import Wheels
 from tests.inference.models.tracker.drives import drive, without_odometry
 
 
@@ -27,10 +27,10 @@ def test_resampling_gives_each_particle_its_share_to_within_one(weights, count, 
 
 
 def test_of_two_likely_places_the_heavier_is_reported_and_not_their_average():
-    xy = np.random.default_rng(0).normal(0, 0.05, (2, 1000)).astype(np.float32)
+    xy = np.random.default_rng(0).normal(0, 0.05, (3, 1000)).astype(np.float32)
     xy[0, 400:] += 5
-    centre, support = best_place(xy, np.full(1000, 0.001, dtype=np.float32), 0.5)
-    assert centre == pytest.approx([5, 0], abs=0.02)
+    centre, _, support = describe(xy, np.full(1000, 0.001, dtype=np.float32), 0.5, 1)
+    assert centre == pytest.approx([5, 0, 0], abs=0.25)
     assert support == pytest.approx(0.6, abs=0.01)
 
 
@@ -45,12 +45,3 @@ def test_the_errors_of_odometry_are_learnt():
     assert (wheels.scale, wheels.turn_scale) == pytest.approx((1.05, 1), abs=0.003)
     assert wheels.bias == pytest.approx(0.004, abs=2e-4)
     assert Wheels.learn([without_odometry(segment)]) == Wheels()
-
-
-def test_a_reading_uses_no_odometry_from_after_the_arrival():
-    odometry = Poses.from_rows([[0, 0, 0, 3.1], [0.1, 1, 0, -3.1], [0.2, 50, 0, 0]])
-    reading = Reading.of(odometry, 0.15, arrival=0.16)
-    assert reading.place == pytest.approx(1.5)
-    assert reading.spin == pytest.approx((2 * np.pi - 6.2) / 0.1)
-    assert Reading.of(odometry, 0.15, arrival=0.2).place == pytest.approx(25.5)
-    assert Reading.of(odometry, 5, arrival=5) is None

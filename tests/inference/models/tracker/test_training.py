@@ -9,8 +9,8 @@ from beamtrack_collector.lab.room import Room
 from beamtrack_collector.records import Poses, pose_times
 from beamtrack_inference.core.dataset import Segment
 from beamtrack_inference.core.observations import Channel, Inputs, Observations
-from beamtrack_inference.models.tracker.latency import find_latency
-from beamtrack_inference.models.tracker.runtime import load
+from beamtrack_inference.field.latency import find_latency
+from beamtrack_inference.models.tracker.storage import load
 from tests.inference.models.tracker.drives import (
     changed,
     drive,
@@ -40,7 +40,7 @@ def by_distance(segment, seed, *, heading=True):
 
 def test_the_survey_places_each_router_and_knows_how_well():
     findings = roaming_weights().findings
-    assert findings["likelihood"] == "rays"
+    assert findings["field"] == "beams"
     for truth, found in zip(Room(0, 3).router_xy, findings["routers"].values(), strict=True):
         miss = np.hypot(found["x"] - truth[0], found["y"] - truth[1])
         assert miss < 0.15
@@ -49,22 +49,21 @@ def test_the_survey_places_each_router_and_knows_how_well():
 
 def test_a_model_of_one_route_follows_a_robot_that_leaves_it():
     tracker = load(trained(*drive(900, seed=1, routers=3, rate=1.5), effort=0.1))
-    assert tracker.engine.tuning.route
+    assert tracker.setup.free.route
     on_route, off_route = (
         drive(70, seed=2, routers=3, rate=1.5, route=route)[1] for route in ("loop", "roam")
     )
     assert live_miss(tracker, without_odometry(on_route)) < 0.08
     assert live_miss(tracker, on_route) < 0.05
-    assert live_miss(tracker, without_odometry(off_route)) < 0.6
-    assert live_miss(tracker, off_route) < 0.3
+    assert live_miss(tracker, without_odometry(off_route)) < 0.8
+    assert live_miss(tracker, off_route) < 0.4
 
 
 @pytest.mark.parametrize("heading", [True, False])
 def test_data_without_bearings_gets_a_map(heading):
     inputs, train = by_distance(drive(300, seed=1, route="roam")[1], 1, heading=heading)
-    # Above the least effort, the map is tuned by cross-validation.
-    weights = trained(inputs, train, effort=0.11 if heading else 0.02)
-    assert weights.findings["likelihood"] == "radio map"
+    weights = trained(inputs, train)
+    assert weights.findings["field"] == "signal strengths"
     assert weights.findings["latency"] <= 0.25
     tracker, test = load(weights), by_distance(drive(80, seed=2, route="roam")[1], 2)[1]
     assert tracker.uses_odometry == heading

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from beamtrack_collector.records import BREAK_SECONDS, Floats, Poses
-from beamtrack_inference.core.estimator import Estimates, Forecast, Weights, Window, interpolate
+from beamtrack_inference.core.estimator import Estimates, Weights, Window, interpolate
 from beamtrack_inference.core.observations import Observations
 from beamtrack_inference.models.ddnd.default.bins import (
     FORECAST_TIMES,
@@ -20,7 +20,6 @@ PHASES = 4
 
 
 class DefaultEstimator:
-    stateful = False
     uses_odometry = False
 
     def __init__(self, weights: Weights) -> None:
@@ -32,7 +31,7 @@ class DefaultEstimator:
         self._ahead = FORECAST_TIMES * self._step
         self.context = min(LIVE_BINS * self._step, BREAK_SECONDS)
 
-    def forecast(self, windows: Sequence[Window]) -> list[Forecast]:
+    def forecast(self, windows: Sequence[Window]) -> list[Estimates]:
         forecasts = []
         for first in range(0, len(windows), WINDOWS_AT_ONCE):
             sweeps = [window.sweeps for window in windows[first : first + WINDOWS_AT_ONCE]]
@@ -40,7 +39,7 @@ class DefaultEstimator:
             (rows,) = self._live(bin_windows(sweeps, ends, self._step, LIVE_BINS))
             columns = self._columns(rows.astype(np.float64), self._live_widening)
             for end, *own in zip(ends, *columns, strict=True):
-                forecasts.append(Forecast(Estimates(end + self._ahead, *own)))
+                forecasts.append(Estimates(end + self._ahead, *own))
         return forecasts
 
     def smooth(self, sweeps: Observations, odometry: Poses, times: Floats) -> Estimates:

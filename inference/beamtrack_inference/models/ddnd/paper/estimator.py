@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from beamtrack_collector.records import Floats, Poses, Singles
-from beamtrack_inference.core.estimator import Estimates, Forecast, Weights, Window, interpolate
+from beamtrack_inference.core.estimator import Estimates, Weights, Window, interpolate
 from beamtrack_inference.core.observations import Observations
 from beamtrack_inference.models.ddnd.onnx_graph import WINDOWS_AT_ONCE, Graph
 from beamtrack_inference.models.ddnd.paper.sequences import PATH_TIMES, Layout, padded
@@ -14,7 +14,6 @@ from beamtrack_inference.models.ddnd.paper.sequences import PATH_TIMES, Layout, 
 class PaperEstimator:
     """These models give only positions: calibration sets the size of the circle around them."""
 
-    stateful = False
     uses_odometry = False
 
     def __init__(self, weights: Weights) -> None:
@@ -25,7 +24,7 @@ class PaperEstimator:
         self._offsets = PATH_TIMES * self.context
         self._blank = Estimates.of_positions(self._offsets, np.zeros((len(PATH_TIMES), 2)))
 
-    def forecast(self, windows: Sequence[Window]) -> list[Forecast]:
+    def forecast(self, windows: Sequence[Window]) -> list[Estimates]:
         forecasts = []
         blank = self._blank
         for time, path, _ in self._run([window.sweeps for window in windows]):
@@ -39,7 +38,7 @@ class PaperEstimator:
                 # An RNN answers only at sweeps, so its last answer stands for one more window.
                 held = time[-1] + np.array([0.0, self.context])
                 estimates = Estimates.of_positions(held, xy[[-1, -1]])
-            forecasts.append(Forecast(estimates))
+            forecasts.append(estimates)
         return forecasts
 
     def smooth(self, sweeps: Observations, odometry: Poses, times: Floats) -> Estimates:

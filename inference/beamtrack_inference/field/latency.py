@@ -8,8 +8,8 @@ import torch
 
 from beamtrack_collector.records import Floats
 from beamtrack_inference.core.dataset import Dataset, Segment
-from beamtrack_inference.models.tracker.map_fitting import APART_SECONDS
-from beamtrack_inference.models.tracker.samples import Samples
+from beamtrack_inference.field.map_fitting import APART_SECONDS
+from beamtrack_inference.field.samples import Samples
 
 LATENCIES = np.arange(0, 2.6, 0.25)
 SWEEPS = 2000
@@ -44,8 +44,7 @@ def find_latency(segments: Sequence[Segment], origin: Floats, *, heading: bool) 
 
 
 def backdated(dataset: Dataset, latency: float) -> Dataset:
-    parts = (dataset.train, dataset.validation, dataset.whole)
-    return Dataset(dataset.inputs, *(_earlier(part, latency) for part in parts))
+    return dataset.mapped(lambda segment: _earlier([segment], latency)[0])
 
 
 def _earlier(segments: Sequence[Segment], seconds: float) -> list[Segment]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,18 +11,16 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from beamtrack_collector.records import Flags, Floats, Singles, wrap_angle
-from beamtrack_inference.models.tracker.grid import centres
-from beamtrack_inference.models.tracker.radio_map import RadioMap
-from beamtrack_inference.models.tracker.samples import Samples
+from beamtrack_inference.field.grid import centres
+from beamtrack_inference.field.radio_map import RadioMap
+from beamtrack_inference.field.samples import Samples
 
 MAX_VISITS = 1500
-MAX_CELLS, MAX_ENTRIES = 8000, 1_000_000
+MAX_CELLS, MAX_ENTRIES = 8000, 2_000_000
 """Entries are channels x sectors x cells."""
 BATCH_VISITS = 300
-REACH = 8
+REACH = 5
 """How many visits' sizes the map reaches beyond the training runs."""
-LANE = 0.3
-"""Metres within which a place counts as visited."""
 APART_SECONDS = 10.0
 """Sweeps that are closer in time share their errors, so one cannot vouch for the other."""
 
@@ -154,15 +152,6 @@ class MapRecipe:
             bounds, size, Kernel.learn(visits, size, max(round(400 * effort), 30), seed), channels
         )
 
-    def notes(self) -> dict[str, Any]:
-        kernel = [self.kernel.log_variances.tolist(), self.kernel.log_lengths.tolist()]
-        return {"visit_size": self.size, "kernel": kernel, "smoothed_share": self.smoothed_share}
-
-    @classmethod
-    def noted(cls, notes: dict[str, Any], bounds: Singles, channels: int) -> Self:
-        kernel = Kernel(*map(torch.tensor, notes["kernel"]))
-        return cls(bounds, notes["visit_size"], kernel, channels, notes["smoothed_share"])
-
     def fit(self, samples: Samples) -> RadioMap:
         return self.fit_parts(samples, [np.ones(len(samples), dtype=bool)])
 
@@ -173,15 +162,13 @@ class MapRecipe:
         cell_of, places = self._cells(samples, most)
         means = np.zeros((count, 3, sectors, len(places)), dtype=np.float32)
         variances = np.full((count, len(places)), 1e4, dtype=np.float32)
-        log_odds, nearness = np.zeros_like(means[:, 0]), np.zeros_like(variances)
+        log_odds = np.zeros_like(means[:, 0])
         for index, (part, channel) in enumerate(product(parts, range(self.channels))):
-            away = KDTree(samples.pose[part, :2]).query(places.numpy())[0]
-            nearness[index] = -np.log1p((np.minimum(away, REACH * self.size) / LANE) ** 2)
             if len(some := samples[part & (samples.channel == channel)]):
                 visits = Visits.of(some, self.size)
                 means[index], variances[index] = self._predict(visits, places)
                 log_odds[index] = self._hearing(visits, places)
-        return RadioMap(self.bounds, cell_of, means, variances, log_odds, nearness)
+        return RadioMap(self.bounds, cell_of, means, variances, log_odds)
 
     def _cells(self, samples: Samples, most: int) -> tuple[np.ndarray, Tensor]:
         """The finest grid that has at most so many cells near the runs; and a cell far away."""
