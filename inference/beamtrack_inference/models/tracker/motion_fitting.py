@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import POSE_RATE, Floats, Integers, Poses, Singles, runs
-from beamtrack_inference.core.dataset import Segment
+from beamtrack_inference.core.dataset import Dataset, Segment
 from beamtrack_inference.core.manoeuvres import manoeuvres
 from beamtrack_inference.field.grid import centres
 from beamtrack_inference.models.tracker.motion import REACH, STEP, STRIDE, Library, place_features
@@ -16,6 +16,7 @@ from beamtrack_inference.models.tracker.motion import REACH, STEP, STRIDE, Libra
 ROUTE_ROWS, FREE_ROWS = 40_000, 10_000
 MADE_UP_SHARE, MIN_MADE_UP_ROWS = 0.25, 2_000
 """Free rows of manoeuvres, against those from training."""
+SAME_METRES, SAME_RADIANS, ROUTE_SHARE = 0.12, 0.15, 0.9
 PIECE_SECONDS = 300
 NEIGHBOURS = 24
 LANE_CELLS = 400
@@ -66,6 +67,20 @@ def fit_library(segments: Sequence[Segment], origin: Floats, *, heading: bool) -
         bounds=bounds,
         lanes=_lanes(xy, bounds),
     )
+
+
+def repeats_route(dataset: Dataset) -> bool:
+    """Whether nearly all of the validation part was driven in training too, pose for pose."""
+    if not any(len(segment.poses) for segment in dataset.validation):
+        return False
+    scales = np.array([SAME_METRES, SAME_METRES, SAME_RADIANS, SAME_RADIANS], dtype=np.float32)
+    known, held_out = (
+        place_features(np.concatenate([s.poses.rows()[::2, 1:] for s in part]).T, scales)
+        for part in (dataset.train, dataset.validation)
+    )
+    known, held_out = (rows[np.isfinite(rows).all(axis=1)] for rows in (known, held_out))
+    distance = KDTree(known[:ROUTE_ROWS]).query(held_out[:ROUTE_ROWS], distance_upper_bound=1)[0]
+    return bool(len(distance) and np.mean(distance < 1) > ROUTE_SHARE)
 
 
 def _made_up(route: list[Floats], rows: int) -> list[Floats]:

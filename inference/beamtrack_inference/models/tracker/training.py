@@ -15,7 +15,7 @@ from beamtrack_inference.core.threads import one_thread
 from beamtrack_inference.field.fitting import FieldFit
 from beamtrack_inference.field.interface import Field
 from beamtrack_inference.models.tracker.filter import Filter
-from beamtrack_inference.models.tracker.motion_fitting import fit_library
+from beamtrack_inference.models.tracker.motion_fitting import fit_library, repeats_route
 from beamtrack_inference.models.tracker.particles import YAW
 from beamtrack_inference.models.tracker.runtime import Tracker
 from beamtrack_inference.models.tracker.setup import Setup
@@ -45,35 +45,39 @@ def fit_both(
     fit = FieldFit(dataset, options.effort, options.seed)
     field = fit.fit(lambda share: progress(0.1 + 0.5 * share, "fitting the radio field"))
     progress(0.6, "trying the filter")
-    held_out = some_of(
-        dataset.validation, max(TRIAL_SWEEPS * min(options.effort, 1), MIN_TRIAL_SWEEPS)
-    )
     if fit.beams:
-        tunings, other = BEAMS, on_route(BEAMS)
+        tunings = on_route(BEAMS) if repeats_route(fit.dataset) else BEAMS
+        tracker = _assemble(fit, field, fit.dataset.train, tunings, options.seed)
     else:
-        heard = np.isfinite(fit.samples("train").snr).sum(axis=1).mean()
-        tunings, other = for_strengths(heard), for_strengths(heard, boost=3)
-    tracker = _assemble(fit, field, fit.dataset.train, tunings, options.seed)
-    error = _typical_error(tracker, held_out)
-    if (
-        other != tunings
-        and (less := _typical_error(_tuned(tracker, other), held_out)) < GAIN * error
-    ):
-        tunings, error = other, less
-    if not fit.beams:
-        radius = max(PLACE_ERRORS * error, tunings[0].radius)
-        tunings = replace(tunings[0], radius=radius), replace(tunings[1], radius=radius)
+        tracker, error = _tried_on_map(fit, field, options)
+        tunings = tracker.setup.free, tracker.setup.driven
         label_variance += (MAP_BIAS * error) ** 2
     progress(0.8, "taking in the validation part")
     final = _assemble(fit, fit.absorb(), fit.dataset.whole, tunings, options.seed)
     findings = _findings(fit) | {"follows_route": tunings[0].route}
     first, last = (
-        save(
-            replace(_tuned(each, tunings), least_variance=LEAST_VARIANCE + label_variance), findings
-        )
+        save(replace(each, least_variance=LEAST_VARIANCE + label_variance), findings)
         for each in (tracker, final)
     )
     return first, last
+
+
+def _tried_on_map(fit: FieldFit, field: Field, options: Options) -> tuple[Tracker, float]:
+    """The tracker with the settings that suit a map, and its typical error on validation."""
+    heard = np.isfinite(fit.samples("train").snr).sum(axis=1).mean()
+    sweeps = max(TRIAL_SWEEPS * min(options.effort, 1), MIN_TRIAL_SWEEPS)
+    held_out, tunings = some_of(fit.dataset.validation, sweeps), for_strengths(heard)
+    tracker = _assemble(fit, field, fit.dataset.train, tunings, options.seed)
+    error, bolder = _typical_error(tracker, held_out), for_strengths(heard, boost=3)
+    if (
+        bolder != tunings
+        and (less := _typical_error(_tuned(tracker, bolder), held_out)) < GAIN * error
+    ):
+        tunings, error = bolder, less
+    radius = max(PLACE_ERRORS * error, tunings[0].radius)
+    return _tuned(
+        tracker, (replace(tunings[0], radius=radius), replace(tunings[1], radius=radius))
+    ), error
 
 
 def _assemble(
