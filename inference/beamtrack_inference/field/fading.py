@@ -36,6 +36,8 @@ LARGEST_FALL, LARGEST_RISE = single(-3), single(1.5)
 """Of a gain in one step."""
 LOGISTIC_VARIANCE = single(0.35)
 """Widens a logistic threshold as normal noise of unit variance would."""
+UNSEEN_VARIANCE = single(0.4)
+"""Of a pattern in a direction that training never saw."""
 HEARD, UNKNOWN, MISSED = 1, 0, -1
 """Sectors after the last heard one are unknown, since the sweep may have been cut short."""
 
@@ -129,7 +131,7 @@ def explain(traced: Traced, levels: Singles, states: Singles, noise: Noise, out:
             out.spread[part, lane] = variance * (ONE + noise.novelty * traced.novelty[lane])
     out.spread[-1], out.size[:], gains[:] = noise.common_gain, OUTLIER, out.expected
     for step in range(STEPS):
-        _mix(traced.power, len(levels), noise, out)
+        _mix(traced.power, traced.unseen, len(levels), noise, out)
         _resize(levels, states, out)
         _linearise(levels, states, noise, out)
         _gather_equations(len(levels), out)
@@ -151,7 +153,7 @@ def explain(traced: Traced, levels: Singles, states: Singles, noise: Noise, out:
 
 
 @inlined
-def _mix(power: Singles, sectors: int, noise: Noise, out: Explained) -> None:
+def _mix(power: Singles, unseen: Singles, sectors: int, noise: Noise, out: Explained) -> None:
     """Each sector's level, the parts' shares in it, and its variance."""
     factors = np.empty((len(power), LANES), np.float32)
     total, purity = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
@@ -176,7 +178,7 @@ def _mix(power: Singles, sectors: int, noise: Noise, out: Explained) -> None:
                 purity[lane] += share * share
         for lane in range(LANES):
             mixed = noise.interference * (ONE - purity[lane]) + noise.scatter * shares[-2, s, lane]
-            out.variance[s, lane] = noise.sector + mixed
+            out.variance[s, lane] = noise.sector + mixed + UNSEEN_VARIANCE * unseen[lane]
 
 
 @inlined

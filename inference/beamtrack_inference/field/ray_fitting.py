@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter
 from scipy.special import log_expit
 
 from beamtrack_collector.records import Floats, Integers, Singles
 from beamtrack_inference.core.observations import Inputs
 from beamtrack_inference.field import ray_parameters as sizes
+from beamtrack_inference.field.coverage import novelty_of, unseen_of
 from beamtrack_inference.field.fading import Noise
 from beamtrack_inference.field.images import Votes
 from beamtrack_inference.field.interface import YAW
@@ -31,8 +31,6 @@ IMAGE_GAIN, DIFFUSE_GAIN = -2.3, -1.5
 """Where they start, as logarithms: against the direct ray, and against a typical sweep."""
 MARGIN, DIFFUSE_CELL, MAX_CELLS = 1.0, 0.9, 40
 """Metres beyond the training poses, metres to a cell, and cells along an axis."""
-FAMILIAR_SWEEPS = 3
-"""So many in a cell halve its novelty."""
 FINE_DIFFUSE = ("diffuse1", "diffuse2")
 """Held back at first, or it would hide the images."""
 
@@ -104,7 +102,10 @@ class RayFit:
 
     @property
     def rays(self) -> Rays:
-        return Rays(self.parameters.tabulate(), self.noise, self.ends.end_of)
+        tables = self.parameters.tabulate()
+        return Rays(
+            tables._replace(unseen=unseen_of(self.parts, tables)), self.noise, self.ends.end_of
+        )
 
     def complete(self, effort: float, progress: Callable[[float], None]) -> None:
         images = max(round(TRIED_IMAGES * min(effort, 1) ** 0.3), 1)
@@ -211,15 +212,6 @@ class RayFit:
         return found
 
 
-def novelty_of(parts: list[Samples], bounds: Singles, shape: tuple[int, ...]) -> Singles:
-    """(ends, columns, rows) As `Tables.novelty` has it."""
-    half_cell = np.ptp(bounds, axis=0) / np.subtract(shape, 1) / 2
-    edges = (bounds + np.outer([-1, 1], half_cell)).T
-    counts = [np.histogramdd(part.pose[:, :YAW], shape, edges.tolist())[0] for part in parts]
-    near = gaussian_filter(np.array(counts), (0, 0.6, 0.6))
-    return np.asarray(1 / (1 + near / FAMILIAR_SWEEPS), dtype=np.float32)
-
-
 def _first_tables(ends: Ends, samples: Samples, places: Singles) -> Tables:
     """Flat patterns, and a direct ray from where the survey puts each router."""
     xy, parts = samples.pose[:, :YAW], ends.split(samples)
@@ -259,4 +251,5 @@ def _first_tables(ends: Ends, samples: Samples, places: Singles) -> Tables:
         diffuse=filled(diffuse, len(parts), *cells, sizes.DIRECTIONS),
         diffuse_patterns=filled(1, patterns, sizes.DIRECTIONS, sectors),
         novelty=novelty_of(parts, bounds, cells),
+        unseen=filled(0, patterns, 2, 2),
     )

@@ -17,6 +17,7 @@ from beamtrack_inference.field.fading import (
     NOISE_FREEDOM,
     SIZE_FREEDOM,
     UNKNOWN,
+    UNSEEN_VARIANCE,
     Explained,
     Noise,
     explain,
@@ -34,6 +35,7 @@ FACING_ROW = 1
 INDIRECT_DOUBT, SURPRISE_DOUBT, NOVELTY_DOUBT = 1.5, 2.0, 2.0
 """A sweep points less surely to its pose where it comes by reflections, where it is stronger or
 weaker than expected, and where training seldom went."""
+USUAL_VARIANCE = 0.1
 BLOCKED_SHARE, BLOCKED_DB = 0.04, (6.0, 25.0)
 """In drawn sweeps, how often a person stands in a ray, and what that may take from it."""
 CUT_SHORT_SHARE = 0.1
@@ -181,11 +183,17 @@ def _report(
         row, indirect, common = first + lane, min(rest[lane], 1), found.gains[-1, lane]
         own = found.gains[0, lane] + common
         others = log(rest[lane] / unfaded[lane]) + stepped[lane] / rest[lane] + common
-        fit.log_likelihood[row], fit.misfit[row] = found.score[lane], found.size[lane]
+        fit.log_likelihood[row] = found.score[lane]
+        # An unseen direction widens the noise, which must not pass for a good fit.
+        fit.misfit[row] = found.size[lane] * (
+            1 + UNSEEN_VARIANCE / USUAL_VARIANCE * traced.unseen[lane]
+        )
         fit.fading[0, row], fit.fading[1, row] = own, others
         fit.surprise[row] = -log((1 - indirect) * exp(-own) + indirect * exp(-others) + 1e-9)
         doubt = INDIRECT_DOUBT * indirect + SURPRISE_DOUBT * min(fit.surprise[row] ** 2, 3)
-        fit.reliability[row] = 1 / (1 + doubt + NOVELTY_DOUBT * traced.novelty[lane])
+        fit.reliability[row] = 1 / (
+            1 + doubt + NOVELTY_DOUBT * (traced.novelty[lane] + 2 * traced.unseen[lane])
+        )
 
 
 @compiled

@@ -64,6 +64,7 @@ def _from_format_1(old: Arrays) -> Rays:
         diffuse=filled(old["floor"] / directions, ends, 2, 2, directions),
         diffuse_patterns=filled(1, 1, directions, sectors),
         novelty=filled(0, ends, 2, 2),
+        unseen=filled(0, 1, 2, 2),
     )
     sector, interference, direct, rest = old["variances"] / DECIBEL**2
     # It took no missed sector as evidence, and so does a threshold far below every level.

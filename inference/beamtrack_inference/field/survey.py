@@ -12,10 +12,12 @@ from beamtrack_inference.field.interface import YAW
 from beamtrack_inference.field.samples import Samples
 
 PARTS = 3
-MIN_SWEEPS, MAX_SWEEPS = 30 * PARTS, 1200
-STRONGEST_SHARE = 0.5
+MIN_SWEEPS, MAX_SWEEPS = 30 * PARTS, 3000
+STRONGEST_SHARE = 0.85
 """The sweeps that are most likely to have come by the direct ray."""
-STAGES = ((17, 36), (7, 48), (7, 72), (7, 72))
+RESOLUTION = 0.03
+"""Metres: the close search tells no smaller errors."""
+STAGES = ((17, 36), (9, 72), (7, 90), (7, 120), (7, 120))
 CLOSE_STAGES, CLOSE_METRES = ((9, 72), (7, 120)), 1.0
 """Candidates along each axis and bins of bearing, from coarse to fine."""
 
@@ -45,7 +47,8 @@ class Survey:
             Survey(self.pose[rows], self.snr[rows])._narrowed(position, CLOSE_METRES, CLOSE_STAGES)
             for rows in parts
         ]
-        return float(np.sqrt(np.sum((found - position) ** 2) / (PARTS * (PARTS - 1))))
+        variance = np.sum((found - position) ** 2) / (PARTS * (PARTS - 1))
+        return float(np.sqrt(variance + RESOLUTION**2))
 
     def _narrowed(self, best: Floats, reach: float, stages: tuple[tuple[int, int], ...]) -> Floats:
         for count, bins in stages:
@@ -53,7 +56,7 @@ class Survey:
             places = best + np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
             bins = max(min(bins, len(self.pose) // 4), 1)
             best = places[_deviations(places, self.pose, self.snr, bins).argmin()]
-            reach *= 2.8 / (count - 1)
+            reach *= 3.6 / (count - 1)
         return best
 
 

@@ -72,6 +72,8 @@ class Tables(NamedTuple):
     """(patterns, directions, sectors)"""
     novelty: Singles
     """(ends, columns, rows) 1 where training had no sweep, and towards 0 where it had many."""
+    unseen: Singles
+    """(patterns, elevations, azimuths) The same for the directions in which a direct ray left."""
 
 
 class Traced(NamedTuple):
@@ -80,7 +82,8 @@ class Traced(NamedTuple):
     power: Singles
     """(rays + 1, sectors, LANES) The diffuse power comes last."""
     novelty: Singles
-    """(LANES,)"""
+    unseen: Singles
+    """(LANES,) Each."""
     rays: Singles
     """(rays, 7, LANES)"""
     poses: Singles
@@ -94,6 +97,7 @@ def room_for(tables: Tables) -> Traced:
     rays, (_, directions, sectors) = tables.gains.shape[1], tables.diffuse_patterns.shape
     return Traced(
         np.empty((rays + 1, sectors, LANES), np.float32),
+        np.empty(LANES, np.float32),
         np.empty(LANES, np.float32),
         np.empty((rays, STRENGTH + 1, LANES), np.float32),
         np.empty((ROW + 1, LANES), np.float32),
@@ -152,6 +156,12 @@ def trace(tables: Tables, end: int, poses: Singles, first: int, sectors: int, ou
         _aim(tables, end, ray, here, out.rays[ray])
         _radiate(tables.patterns[tables.pattern_of[end]], out.rays[ray], sectors, out.power[ray])
     _scatter(tables, end, sectors, out)
+    unseen, direct = tables.unseen[tables.pattern_of[end]], out.rays[0]
+    for lane in range(LANES):
+        i, k, up = _between(_clamped(direct[ELEVATION, lane], unseen.shape[0]))
+        j, m, side = _around(direct[AZIMUTH, lane], unseen.shape[1])
+        a, b, c, d = _corners(up, side, ONE)
+        out.unseen[lane] = a * unseen[i, j] + b * unseen[i, m] + c * unseen[k, j] + d * unseen[k, m]
 
 
 @inlined

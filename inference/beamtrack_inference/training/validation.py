@@ -15,8 +15,10 @@ FOLDS = 4
 SLACK = 2.9
 """The ellipse's radius should be so many median errors. An exact Gaussian needs 2.1; the rest is
 for heavier tails and for another day."""
+LEAST_SHARE = 0.7
 USUAL_FACTORS = {False: 1.3, True: 2.0}
-"""Live, and smooth. A few minutes of validation are taken to tell as much as these do."""
+"""Live, and smooth. A few minutes of validation are taken to tell as much as these do, and
+never to show that less than LEAST_SHARE of them will do."""
 
 
 def validate(model: Model, validation: Sequence[Segment], effort: float) -> dict[str, object]:
@@ -52,7 +54,8 @@ def validate(model: Model, validation: Sequence[Segment], effort: float) -> dict
 def covariance_factor(errors: Errors, smooth: bool) -> float:
     """From medians, since the rare large errors in a few minutes of driving are mostly luck."""
     errors = errors[errors.trusted] if errors.trusted.any() else errors
-    return float(SLACK / errors.slack() * USUAL_FACTORS[smooth] ** 0.5)
+    usual = USUAL_FACTORS[smooth]
+    return float(max(SLACK / errors.slack() * usual**0.5, LEAST_SHARE * usual))
 
 
 def crossed_factors(errors: Errors, smooth: bool) -> np.ndarray:

@@ -51,7 +51,7 @@ OUTSIDE = -15.0
 FORECAST_PARTICLES = 33
 
 
-def place_features(pose: Singles, scales: Singles) -> Singles:
+def place_features(pose: Singles | Floats, scales: Singles) -> Singles:
     """(n, 4) from (3, n) poses, in units in which a distance of 1 is alike."""
     features = np.column_stack([pose[X], pose[Y], np.cos(pose[YAW]), np.sin(pose[YAW])])
     return np.asarray(features / scales)

@@ -55,7 +55,7 @@ def test_a_model_of_one_route_follows_a_robot_that_leaves_it():
     )
     assert live_miss(tracker, without_odometry(on_route)) < 0.08
     assert live_miss(tracker, on_route) < 0.05
-    assert live_miss(tracker, without_odometry(off_route)) < 0.8
+    assert live_miss(tracker, without_odometry(off_route)) < 0.7
     assert live_miss(tracker, off_route) < 0.4
 
 
