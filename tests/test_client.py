@@ -4,13 +4,15 @@ import time
 from math import inf
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from beamtrack import Client
+from beamtrack import BeamtrackError, Client
 from beamtrack.client import UnknownStationError, UnreachableError, WrongOriginError
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.stream import Publisher
 from beamtrack_collector.stream.replay import Replay
+from beamtrack_inference.core.estimator import Window
 from tests.services import ANY_PORT, PATIENCE, running, serving, sweeps_until, wait_for
 
 DAYS_96 = 96 * 86400.0
@@ -57,6 +59,25 @@ def test_times_are_on_the_robots_clock_however_wrong_and_also_after_it_is_set(
     assert odometry.rows()[-1] == pytest.approx([time.time(), 1, 2, 0.5], abs=30)
     clock.time = time.time
     assert client.clock_offset() == pytest.approx(0, abs=30)
+
+
+@pytest.mark.parametrize("heard", [True, False])
+@pytest.mark.parametrize("covariance", [np.zeros((3, 3)), np.diag([0.01, 0.02, 0.03])])
+def test_a_reset_starts_the_tracker_from_a_pose(knn_file, heard, covariance):
+    pose = [3.0, 2.5, 1.0]
+    with serving(knn_file, "replay") as served, Client(served.url, origin="replay") as client:
+        sweeps = sweeps_until(1e9, seconds=30)
+        if heard:
+            served.feed(sweeps[:-1])
+        client.reset("robot1", pose, covariance)
+        # The window's earlier sweeps must not move the tracker away before it has begun.
+        served.feed(sweeps[-1:] if heard else sweeps[np.array([0, -1])])
+        history = served.service.feed.locator.histories["robot1"]
+        assert len(history.sweeps) == 1
+        window = Window(history.sweeps, history.odometry)
+        assert history.memory.follower.follow(window)[0].xy[0] == pytest.approx(pose[:2], abs=0.4)
+        with pytest.raises(BeamtrackError, match="give x, y and yaw"):
+            client.reset("robot1", pose[:2])
 
 
 def test_a_slow_loop_gets_the_newest_position_and_no_backlog(client):

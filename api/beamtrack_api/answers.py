@@ -12,6 +12,10 @@ UNKNOWN_VARIANCE = 1e6
 """What ROS filters take for "not measured"."""
 PLANAR_VARIANCE = 1e-6
 """Of height, roll and pitch. Not zero, which would make the matrix singular."""
+TRUSTED: tuple[Status, ...] = ("tracking", "coasting")
+OWN_HEIGHT = 6.0e-11
+"""Metres. The ROS node gives its poses and transforms exactly this z. That moves nothing, and tells
+them from a localiser's, live and in a bag, so that they never become labels."""
 
 
 @dataclass

@@ -63,6 +63,8 @@ class Locator:
         self.model, self.origin, self.now = model, origin, now
         self.histories: dict[str, History] = {}
         self.counts: Counter[str] = Counter(solved=0, failed=0, unusable=0, refused=0)
+        self._starts: dict[str, tuple[float, Memory]] = {}
+        """For stations not heard yet: when they told their pose, by the monotonic clock, and it."""
         self._lock = threading.RLock()
         """Held while `histories` or a station's odometry is replaced. Readers need none."""
 
@@ -100,7 +102,12 @@ class Locator:
                 if len(self.histories) >= MAX_STATIONS:
                     self.counts["refused"] += 1
                     return None
-                self.histories = self.histories | {station: History(time.monotonic())}
+                history = History(time.monotonic())
+                if station in self._starts:
+                    # Dated only now, since the first sweeps may have set the clock.
+                    told, history.memory = self._starts.pop(station)
+                    history.reset_at = self.now() - (history.heard - told)
+                self.histories = self.histories | {station: history}
             return self.histories[station]
 
     def merge(self, history: History, sweeps: Sweeps) -> bool:
@@ -139,7 +146,14 @@ class Locator:
         """Forget a station's sweeps and state. Its last position stands, as `warming_up`.
 
         With x, y and heading in `pose`, and their (3, 3) `covariance`, it starts from there.
+        For a station that has not been heard, they wait for its first sweep.
         """
+        if pose is not None and not (station in self.histories and self.histories[station].fixes):
+            with self._lock:
+                self.histories = {name: h for name, h in self.histories.items() if name != station}
+                start = time.monotonic(), Memory((np.array(pose), covariance))
+                self._starts = dict([*self._starts.items(), (station, start)][-MAX_STATIONS:])
+            return
         history = self._known(station)
         last = history.fixes[-1]._replace(verdict=RESET)
         history.reset_at = last.newest
@@ -162,6 +176,7 @@ class Locator:
         oldest = time.monotonic() - seconds
         with self._lock:
             self.histories = {name: h for name, h in self.histories.items() if h.heard >= oldest}
+            self._starts = {name: s for name, s in self._starts.items() if s[0] >= oldest}
 
     def forget_all(self) -> None:
         with self._lock:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from math import inf
 
 from beamtrack_api.answers import Origin
-from beamtrack_collector.records import BREAK_SECONDS
+from beamtrack_collector.records import BREAK_SECONDS, Floats
 from beamtrack_collector.stream.messages import (
     MAX_ROUTERS,
     HealthMessage,
@@ -92,9 +92,9 @@ class Feed:
             self._notices[topic] = (time.monotonic(), text)
             log.warning("%s", text)
 
-    def reset(self, station: str) -> None:
+    def reset(self, station: str, pose: Floats | None, covariance: Floats) -> None:
         with self._lock:
-            self.locator.reset(station)
+            self.locator.reset(station, pose, covariance)
 
     def swap(self, model: Model) -> None:
         with self._lock:

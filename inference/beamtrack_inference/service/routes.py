@@ -3,12 +3,14 @@
 import asyncio
 from typing import Annotated, Any
 
+import numpy as np
 import orjson
 from fastapi import APIRouter, HTTPException, Query, Response, WebSocket
 from pydantic import Discriminator, Field, Tag
 from starlette.concurrency import run_in_threadpool
 
 from beamtrack_api.answers import Origin, Position, Station
+from beamtrack_api.errors import UnknownStationError
 from beamtrack_inference.running.history import PAST_SECONDS
 from beamtrack_inference.running.locator import FUTURE_SECONDS, Locator, OutOfRangeError
 from beamtrack_inference.service.bodies import (
@@ -18,6 +20,7 @@ from beamtrack_inference.service.bodies import (
     Pose,
     Problem,
     RosPose,
+    Start,
     Trajectory,
     as_poses,
 )
@@ -32,6 +35,9 @@ MAX_ODOMETRY_LEAD = 0.5
 MAX_ODOMETRY_AGE = 30.0
 MAX_WAITING = 32
 PROBLEMS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": "Refused"}}
+NOT_HEARD_YET: dict[int | str, dict[str, Any]] = {
+    202: {"model": Problem, "description": "The pose waits for the station's first sweep"}
+}
 
 OnlyFor = Annotated[Origin | None, Query(description="Refuse with 409 if the service has another.")]
 OneOrMany = Annotated[
@@ -113,12 +119,16 @@ def writing_routes(feed: Feed) -> APIRouter:
         locator.add_odometry(id, poses)
         return answer(locator.position(id))
 
-    @routes.post(STATION + "/reset", response_model=Position)
-    async def reset(id: str, origin: OnlyFor = None) -> Response:
-        """Forget a station's sweeps, odometry and state, and start again."""
+    @routes.post(STATION + "/reset", response_model=Position, responses=NOT_HEARD_YET)
+    async def reset(id: str, body: Start | None = None, origin: OnlyFor = None) -> Response:
+        """Forget a station's sweeps, odometry and state. Start from the body's pose, if any."""
         require_origin(origin)
-        await run_in_threadpool(feed.reset, id)
-        return answer(locator.position(id))
+        start = body or Start()
+        await run_in_threadpool(feed.reset, id, start.pose(), np.array(start.covariance))
+        try:
+            return answer(locator.position(id))
+        except UnknownStationError:
+            return answer(Problem(f"station: {id!r} starts from this pose once it is heard"), 202)
 
     @routes.post("/locate", response_model=Located, name="locate")
     async def locate_sweeps(body: LocateRequest) -> Response:

@@ -20,6 +20,7 @@ from beamtrack_inference.service.guard import MAX_BODY_BYTES
 from tests.services import PATIENCE, serving, sweeps_until, wait_for
 
 ROBOT = "/v1/stations/robot1"
+START = {"x": 1, "y": 2, "yaw": 0}
 POSE = {"time": 0, "x": 0, "y": 0, "yaw": 0}
 SWEEP = {"time": 1, "snr": {"1": 5}}
 
@@ -156,6 +157,13 @@ def test_odometry_is_taken_and_a_reset_forgets_it(served):
         (f"{ROBOT}/odometry", [POSE, {"time": 0}], 422, "1.x"),
         (f"{ROBOT}/odometry?origin=live", POSE, 409, "origin"),
         (f"{ROBOT}/reset?origin=live", {}, 409, "origin"),
+        (f"{ROBOT}/reset", {"x": 1, "y": 2}, 422, "body"),
+        (f"{ROBOT}/reset", {"covariance": np.eye(3).tolist()}, 422, "body"),
+        (f"{ROBOT}/reset", START | {"theta": 0}, 422, "theta"),
+        (f"{ROBOT}/reset", START | {"yaw": float("nan")}, 422, "yaw"),
+        (f"{ROBOT}/reset", START | {"covariance": np.eye(2).tolist()}, 422, "covariance.0"),
+        (f"{ROBOT}/reset", START | {"covariance": np.tri(3).tolist()}, 422, "covariance"),
+        (f"{ROBOT}/reset", START | {"covariance": (-np.eye(3)).tolist()}, 422, "covariance"),
         ("/v1/locate", {"sweeps": []}, 422, "sweeps"),
         ("/v1/locate", {"sweeps": [SWEEP] * (MAX_SWEEPS + 1)}, 422, "sweeps"),
         ("/v1/locate", {"sweeps": [SWEEP | {"time": 1.8e12}]}, 422, "sweeps.0.time"),
