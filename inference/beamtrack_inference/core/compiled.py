@@ -52,7 +52,11 @@ def _digest(folder: Path) -> str:
 
 
 def inlined(function: Function) -> Function:
-    """A part of a compiled function."""
+    """A part of a compiled function.
+
+    One that is called instead rounds differently in the process that compiled it and in those that
+    load it from disk, so that `predict` and a service would disagree.
+    """
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 

@@ -18,7 +18,6 @@ from beamtrack_inference.core.compiled import (
     ONE,
     ZERO,
     Single,
-    compiled,
     exp,
     inlined,
     log,
@@ -120,7 +119,7 @@ def hearing(level: Single, variance: Single, noise: Noise) -> tuple[Single, Sing
     return ONE / (ONE + exp((noise.threshold - level) * steepness)), steepness
 
 
-@compiled
+@inlined
 def explain(traced: Traced, levels: Singles, states: Singles, noise: Noise, out: Explained) -> None:
     """Fill `out` from (sectors, LANES) measured levels and their states."""
     parts, gains = len(out.gains), out.gains

@@ -42,5 +42,8 @@ class Field(Protocol):
     def face(self, poses: Singles, sweep: Sweep, rng: Generator) -> Singles:
         """Turn poses of uniform heading to suit the sweep. Gives their log importance weights."""
 
-    def draw(self, poses: Singles, channel: Integers, rng: Generator) -> Singles:
-        """(n, sectors) A sweep at each pose, in dB. All its sectors may be missed."""
+    def draw(self, poses: Singles, channel: Integers, fading: Singles, rng: Generator) -> Singles:
+        """(n, sectors) A sweep at each pose, in dB. All its sectors may be missed.
+
+        `fading` is what it shares with its neighbours in time, as in `Fit`.
+        """

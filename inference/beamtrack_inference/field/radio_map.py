@@ -53,11 +53,11 @@ class RadioMap:
     def face(self, poses: Singles, sweep: Sweep, rng: Generator) -> Singles:
         return np.zeros(poses.shape[1], dtype=np.float32)
 
-    def draw(self, poses: Singles, channel: Integers, rng: Generator) -> Singles:
+    def draw(self, poses: Singles, channel: Integers, fading: Singles, rng: Generator) -> Singles:
         cells, yaw = look_up(self.cell_of, self.bounds, poses), np.nan_to_num(poses[YAW, :, None])
         mean, with_cos, with_sin = self.means[channel, :, :, cells].swapaxes(0, 1)
         noise = rng.standard_normal(mean.shape, dtype=np.float32)
-        noise += rng.standard_normal(yaw.shape, dtype=np.float32) * np.sqrt(COMMON_SHARE)
+        noise += fading[1, :, None]
         snr = mean + with_cos * np.cos(yaw) + with_sin * np.sin(yaw)
         snr += noise * np.sqrt(self.variances[channel, cells, None])
         heard = rng.random(mean.shape, dtype=np.float32) < expit(self.log_odds[channel, :, cells])

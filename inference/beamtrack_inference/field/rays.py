@@ -9,18 +9,17 @@ import numpy as np
 from numpy.random import Generator
 
 from beamtrack_collector.records import Integers, Singles
-from beamtrack_inference.core.compiled import Single, compiled, exp, inlined, log
+from beamtrack_inference.core.compiled import ONE, ZERO, compiled, exp, inlined, log
 from beamtrack_inference.field.fading import (
-    GAIN_FREEDOM,
     HEARD,
     MISSED,
-    NOISE_FREEDOM,
     SIZE_FREEDOM,
     UNKNOWN,
     UNSEEN_VARIANCE,
     Explained,
     Noise,
     explain,
+    hearing,
     room_to_explain,
 )
 from beamtrack_inference.field.interface import FADING, YAW, Fit, Sweep, X, Y
@@ -36,8 +35,8 @@ INDIRECT_DOUBT, SURPRISE_DOUBT, NOVELTY_DOUBT = 1.5, 2.0, 2.0
 """A sweep points less surely to its pose where it comes by reflections, where it is stronger or
 weaker than expected, and where training seldom went."""
 USUAL_VARIANCE = 0.1
-BLOCKED_SHARE, BLOCKED_DB = 0.04, (6.0, 25.0)
-"""In drawn sweeps, how often a person stands in a ray, and what that may take from it."""
+POOL = 4096
+"""Random numbers are cut from so many, which is quicker than drawing each."""
 CUT_SHORT_SHARE = 0.1
 
 
@@ -107,12 +106,19 @@ class Rays:
         log_weights: Singles = -np.log(chance[steps])
         return log_weights
 
-    def draw(self, poses: Singles, channel: Integers, rng: Generator) -> Singles:
+    def draw(self, poses: Singles, channel: Integers, fading: Singles, rng: Generator) -> Singles:
         sectors, ends = self.tables.patterns.shape[-1], self.end_of[channel]
         snr = np.empty((len(channel), sectors), dtype=np.float32)
         for end in np.unique(ends).tolist():
             rows = np.flatnonzero(ends == end)
-            snr[rows] = _draw(self.tables, self.noise, end, poses.take(rows, axis=1), rng)
+            snr[rows] = _draw(
+                self.tables,
+                self.noise,
+                end,
+                poses.take(rows, axis=1),
+                fading.take(rows, axis=1),
+                rng,
+            )
         return snr
 
 
@@ -249,39 +255,46 @@ def _find_pull(traced: Traced, found: Explained, lanes: int, pull: Singles) -> N
 
 
 @compiled
-def _draw(tables: Tables, noise: Noise, end: int, poses: Singles, rng: Generator) -> Singles:
-    traced = room_for(tables)
-    (parts, sectors, _), count = traced.power.shape, poses.shape[1]
-    snr, gains = np.full((count, sectors), np.nan, np.float32), np.empty(parts)
-    for row in range(count):
-        lane = row % LANES
-        if lane == 0:
-            trace(tables, end, poses, row, sectors, traced)
-        common = _heavy(noise.common_gain, GAIN_FREEDOM, rng)
+def _draw(
+    tables: Tables, noise: Noise, end: int, poses: Singles, fading: Singles, rng: Generator
+) -> Singles:
+    traced, count = room_for(tables), poses.shape[1]
+    parts, sectors, _ = traced.power.shape
+    snr, gains = np.empty((count, sectors), np.float32), np.empty((parts, LANES), np.float32)
+    total, squares, size = np.ones((3, LANES), np.float32)
+    levels = np.empty((sectors, LANES), np.float32)
+    normals = rng.standard_normal(POOL + LANES).astype(np.float32)
+    uniforms = rng.random(POOL + LANES).astype(np.float32)
+    for first in range(0, count, LANES):
+        lanes = min(LANES, count - first)
+        trace(tables, end, poses, first, sectors, traced)
         for part in range(parts):
             variance = noise.reflected_gain if part else noise.direct_gain
             variance = noise.diffuse_gain if part == parts - 1 else variance
-            variance *= 1 + noise.novelty * traced.novelty[lane]
-            blocked = rng.uniform(*BLOCKED_DB) / DECIBEL * (rng.random() < BLOCKED_SHARE)
-            gains[part] = np.exp(common + _heavy(variance, GAIN_FREEDOM, rng) - blocked)
-        size = SIZE_FREEDOM / rng.chisquare(SIZE_FREEDOM + 2) * NOISE_FREEDOM / (NOISE_FREEDOM - 2)
-        for s in range(rng.integers(1, sectors + 1) if rng.random() < CUT_SHORT_SHARE else sectors):
-            total = squares = power = 0.0
+            own = normals[rng.integers(0, POOL) :]
+            for lane in range(LANES):
+                shared = fading[min(part, 1), min(first + lane, count - 1)]
+                spread = np.sqrt(variance * (ONE + noise.novelty * traced.novelty[lane]))
+                gains[part, lane] = exp(shared + spread * own[lane])
+        for lane in range(lanes):
+            size[lane] = SIZE_FREEDOM / rng.chisquare(SIZE_FREEDOM)
+        for s in range(sectors):
+            total[:] = squares[:] = 0
             for part in range(parts):
-                power = gains[part] * traced.power[part, s, lane]
-                total, squares = total + power, squares + power * power
-            variance = noise.sector + noise.interference * (1 - squares / total**2)
-            variance += noise.scatter * power / total
-            level = np.log(total) + np.sqrt(variance * size) * rng.standard_normal()
-            if (
-                rng.random() * (1 + np.exp((noise.threshold - level) / noise.softness))
-                < 1 - noise.loss
-            ):
-                snr[row, s] = DECIBEL * level
+                for lane in range(LANES):
+                    power = gains[part, lane] * traced.power[part, s, lane]
+                    total[lane], squares[lane] = total[lane] + power, squares[lane] + power * power
+            own, luck = normals[rng.integers(0, POOL) :], uniforms[rng.integers(0, POOL) :]
+            for lane in range(LANES):
+                diffuse = gains[-1, lane] * traced.power[-1, s, lane] / total[lane]
+                mixed = max(ONE - squares[lane] / total[lane] ** 2, ZERO)
+                variance = noise.sector + noise.interference * mixed + noise.scatter * diffuse
+                variance += UNSEEN_VARIANCE * traced.unseen[lane]
+                level = log(total[lane]) + np.sqrt(variance * size[lane]) * own[lane]
+                heard = luck[lane] < (ONE - noise.loss) * hearing(level, ZERO, noise)[0]
+                levels[s, lane] = DECIBEL * level if heard else np.float32(np.nan)
+        for lane in range(lanes):
+            sent = rng.integers(1, sectors + 1) if rng.random() < CUT_SHORT_SHARE else sectors
+            for s in range(sectors):
+                snr[first + lane, s] = levels[s, lane] if s < sent else np.nan
     return snr
-
-
-@inlined
-def _heavy(variance: Single, freedom: Single, rng: Generator) -> float:
-    """A draw from Student's t, cut off at four times its scale."""
-    return float(min(max(rng.standard_t(freedom), -4.0), 4.0) * np.sqrt(variance))

@@ -21,7 +21,6 @@ from beamtrack_inference.core.compiled import (
     ZERO,
     Single,
     atan2,
-    compiled,
     cos_sin,
     exp,
     inlined,
@@ -133,7 +132,7 @@ def _corners(first: Single, second: Single, scale: Single) -> tuple[Single, ...]
     return low * (ONE - second), low * second, high * (ONE - second), high * second
 
 
-@compiled
+@inlined
 def trace(tables: Tables, end: int, poses: Singles, first: int, sectors: int, out: Traced) -> None:
     """Fill `out` for the block of (3, n) poses from `first` on, and for the first `sectors`."""
     here, bounds = out.poses, tables.bounds
@@ -229,7 +228,7 @@ def _scatter(tables: Tables, end: int, sectors: int, out: Traced) -> None:
             power[s, lane] += FAINTEST
 
 
-@compiled
+@inlined
 def trace_back(
     tables: Tables, end: int, traced: Traced, pull: Singles, gradient: Tables, moves: Singles
 ) -> None:

@@ -73,7 +73,10 @@ def test_a_step_along_the_gradient_gains_what_it_promises(fitted, table, end):
 def test_a_sweep_fits_the_pose_that_it_was_drawn_at(fitted):
     rays, samples = fitted
     rng = np.random.default_rng(0)
-    poses, drawn = samples.pose.T.copy(), rays.draw(samples.pose.T.copy(), samples.channel, rng)
+    poses, drawn = (
+        samples.pose.T.copy(),
+        rays.draw(samples.pose.T.copy(), samples.channel, np.zeros((2, len(samples)), "f4"), rng),
+    )
     assert np.isnan(drawn).mean() == pytest.approx(np.isnan(samples.snr).mean(), abs=0.08)
     ranks = []
     for row in np.flatnonzero(np.isfinite(drawn).sum(axis=1) > 10)[::5]:
