@@ -85,9 +85,9 @@ def child(*command: object, **options: object) -> Iterator[subprocess.Popen]:
 def service(model: Path, origin: Origin) -> Iterator[tuple[str, Publisher, psutil.Process]]:
     on_wait = (lambda: None) if origin == "replay" else None
     with Publisher("127.0.0.1:*", origin, on_wait=on_wait) as publisher:
-        options = ("--port", 0, "--stream", publisher.address)
+        options = ("--port", 0, "--stream", publisher.address, "--allow-simulated")
         with child("-m", "beamtrack", "serve", model, *options, stderr=subprocess.PIPE) as process:
-            url = process.stderr.readline().split()[-1]
+            url = next(line for line in process.stderr if line.startswith("Serving")).split()[-1]
             HTTP.get(f"{url}/readyz").raise_for_status()
             publisher.wait_for_subscriber(60)
             yield url, publisher, psutil.Process(process.pid)

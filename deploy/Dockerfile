@@ -16,7 +16,9 @@ RUN /opt/beamtrack/bin/pip install --no-cache-dir --no-deps .
 
 FROM python:3.11-slim
 COPY --from=build /opt/beamtrack /opt/beamtrack
-RUN useradd --uid 1000 beamtrack
+# Compiled code is kept in /cache. A new volume takes this mode, so it suits any --user.
+RUN useradd --uid 1000 beamtrack && install -d -m 1777 /cache
+VOLUME /cache
 USER beamtrack
-ENV PATH=/opt/beamtrack/bin:$PATH PYTHONUNBUFFERED=1
+ENV PATH=/opt/beamtrack/bin:$PATH PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/cache
 ENTRYPOINT ["beamtrack"]

@@ -28,11 +28,13 @@ services:
       serve /models/live.model --host 0.0.0.0 --port 8000
       --stream tcp://collector:5556 --keys /keys --origin live
     # Folders, not files: a model that is replaced must be seen to change.
-    volumes: ["${SITE}/models:/models:ro", "${SITE}/keys:/keys:ro"]
+    volumes: ["${SITE}/models:/models:ro", "${SITE}/keys:/keys:ro", "compiled:/cache"]
     deploy: { replicas: 3 }
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
       interval: 10s
+      # The first start after a build compiles the tracker, in all replicas at once.
+      start_period: 5m
 
   gateway:
     <<: *locked
@@ -41,3 +43,6 @@ services:
     volumes: ["./nginx.conf:/etc/nginx/nginx.conf:ro"]
     ports: ["${LISTEN:-127.0.0.1}:8000:8080"]
     depends_on: [service]
+
+volumes:
+  compiled:

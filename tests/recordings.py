@@ -3,7 +3,7 @@
 import os
 import shutil
 from contextlib import contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,6 +23,12 @@ def rewritten(source, target, *, sweeps=lambda s: s, poses=lambda p: p, **metada
         new.replace_poses(old.station(), poses(old.poses()))
         new.replace_poses(old.station(), old.odometry(), "odometry")
     return target
+
+
+def scrambled(sweeps):
+    """As if the router had other antennas."""
+    order = np.random.default_rng(0).permutation(len(sweeps.sectors))
+    return replace(sweeps, snr=sweeps.snr[:, order])
 
 
 @contextmanager

@@ -85,9 +85,9 @@ class Served:
 
 
 @contextmanager
-def running(model, streams, **options):
+def running(model, streams, *, allow_simulated=True, **options):
     """A service in a thread of this process."""
-    with open_service(model, streams, **options) as service:
+    with open_service(model, streams, allow_simulated=allow_simulated, **options) as service:
         thread = threading.Thread(target=service.run)
         thread.start()
         try:
@@ -120,3 +120,8 @@ def process(*args, python=(), **options):
             yield child
         finally:
             child.kill()
+
+
+def url_of(serve):
+    """Of a `serve` process whose standard error is a pipe."""
+    return next(line for line in serve.stderr if line.startswith("Serving")).split()[-1]

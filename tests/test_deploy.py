@@ -1,4 +1,5 @@
 import configparser
+import re
 import shlex
 import shutil
 import subprocess
@@ -57,6 +58,15 @@ def test_compose_runs_replicas_on_one_encrypted_stream():
     assert list(serve["stream"]) == [collect["stream"].replace("0.0.0.0", "collector")]
     assert services["service"]["deploy"]["replicas"] > 1
     assert [name for name in services if "ports" in services[name]] == ["gateway"]
+
+
+def test_compiled_code_has_a_writable_place_that_outlives_a_start():
+    service = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["service"]
+    (folder,) = re.findall(r"NUMBA_CACHE_DIR=(\S+)", (DEPLOY / "Dockerfile").read_text())
+    assert f"compiled:{folder}" in service["volumes"]
+    unit = (DEPLOY / "systemd/beamtrack-serve@.service").read_text()
+    (folder,) = re.findall(r"NUMBA_CACHE_DIR=%C/(\S+)", unit)
+    assert f"CacheDirectory={folder}\n" in unit
 
 
 def test_the_image_is_built_from_files_that_exist_and_are_let_in():

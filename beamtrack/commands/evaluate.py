@@ -33,7 +33,7 @@ def evaluate(
     from beamtrack.terminal import print_notes, print_table, progress_bar
     from beamtrack_collector.curating.excerpts import excerpts
     from beamtrack_collector.files import require_own_output
-    from beamtrack_inference.scoring.evaluation import Evaluation
+    from beamtrack_inference.scoring.evaluation import TRUST_SCORES, Evaluation
     from beamtrack_inference.scoring.scores import score_table
 
     if report:
@@ -46,7 +46,13 @@ def evaluate(
         tracks[str(path)] = dict(read_poses(path, frame=""))
     with excerpts(on, start, end) as cuts, progress_bar("evaluating") as progress:
         result = Evaluation.run(
-            models, cuts.paths, station, odometry=odometry, tracks=tracks, progress=progress
+            models,
+            cuts.paths,
+            station,
+            odometry=odometry,
+            tracks=tracks,
+            originals=dict(zip(cuts.paths, cuts.originals, strict=True)),
+            progress=progress,
         )
     result = replace(result, notes=list(map(cuts.renamed, result.notes)))
     print_notes(result.notes)
@@ -56,6 +62,9 @@ def evaluate(
         for part in (*result.drives, result):
             print(f"{part.title}:")
             print_table(score_table(part.scores))
+        if models:
+            print()
+            print_table(list(TRUST_SCORES.items()))
     if report:
         from beamtrack_inference.scoring.report import write_report
 

@@ -1,5 +1,4 @@
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,11 +32,12 @@ def info(
         shown = tables(summary)
     else:
         from beamtrack_inference.core.model import describe_model
+        from beamtrack_inference.scoring.overview import model_tables
 
         if plot or station:
             raise BeamtrackError(f"{file}: is a model; --plot and --station are for recordings")
         summary = describe_model(file)
-        shown = [list(_flattened(summary | {"sectors": describe_sectors(summary["sectors"])}))]
+        shown = model_tables(summary, describe_sectors(summary["sectors"]))
     if as_json:
         print(json.dumps(summary, indent=2))
         return
@@ -60,13 +60,3 @@ def _recording_summary(
             plot(recording, picture, station, progress, overwrite=overwrite)
             print_notes([f"Wrote {picture}"])
         return summarise(recording, station, progress)
-
-
-def _flattened(facts: dict[str, Any], prefix: str = "") -> Iterator[list[str]]:
-    for key, value in facts.items():
-        name = prefix + key.replace("_", " ")
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{name} ")
-        elif value is not None:
-            values = value if isinstance(value, list) else [value]
-            yield [name, ", ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in values)]

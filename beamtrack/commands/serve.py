@@ -20,6 +20,12 @@ def serve(
         Path | None, typer.Option("--map", help="A ROS map's YAML file, for the dashboard.")
     ] = None,
     keys: Annotated[Path | None, typer.Option(help="Folder made by `beamtrack keys`.")] = None,
+    allow_simulated: Annotated[
+        bool,
+        typer.Option(
+            "--allow-simulated", help="Let a model of the virtual lab take a live stream."
+        ),
+    ] = False,
 ) -> None:
     """Answer position requests over HTTP, and show the dashboard."""
     # More BLAS threads only waste time on matrices this small. Set it before numpy is imported.
@@ -27,6 +33,13 @@ def serve(
     from beamtrack_inference.service.server import open_service, run_alone
 
     with open_service(
-        model, stream, host=host, port=port, origin=origin, keys=keys, map_file=map_file
+        model,
+        stream,
+        host=host,
+        port=port,
+        origin=origin,
+        keys=keys,
+        map_file=map_file,
+        allow_simulated=allow_simulated,
     ) as service:
         run_alone(service)

@@ -83,6 +83,11 @@ class Subscriber:
         """For each address: waiting, connected or refused."""
         return {connection.address: connection.state for connection in self._connections}
 
+    @property
+    def runs(self) -> set[str]:
+        """Those of the publishers that are connected."""
+        return {connection.run for connection in self._connections if connection.connected}
+
     def drain(self, seconds: float) -> Iterator[Message]:
         """Wait up to `seconds` for a message, then yield all that are queued."""
         ready = dict(self._poller.poll(int(1000 * seconds)))

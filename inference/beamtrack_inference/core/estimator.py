@@ -1,6 +1,6 @@
 """The one interface behind `predict`, `evaluate` and `serve`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -114,6 +114,10 @@ class Follower(Protocol):
         """Take in the window's new sweeps, and give a forecast."""
 
 
+Advance = Callable[[int], None]
+"""Is told how many more sweeps are done. It may raise, to stop the work."""
+
+
 class Referee(Estimator, Protocol):
     """The tracker, against which the answers of every other kind of model are checked."""
 
@@ -124,7 +128,7 @@ class Referee(Estimator, Protocol):
     def follower(self) -> Follower: ...
 
     def review(
-        self, sweeps: Observations, odometry: Poses, times: Floats
+        self, sweeps: Observations, odometry: Poses, times: Floats, advance: Advance = ...
     ) -> tuple[Estimates, list[Verdict]]:
         """As `smooth`, with a verdict for each time."""
 

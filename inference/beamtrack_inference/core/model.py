@@ -151,6 +151,7 @@ def describe_model(path: Path) -> dict[str, Any]:
     model = _read(path)
     card = model.card.model_dump(mode="json", exclude={"inputs", "settings", "misfit_limit"})
     inputs = model.inputs
+    card["referee"] = model.referee_weights is not None
     return {"id": model.id, "routers": inputs.routers, "sectors": list(inputs.sectors)} | card
 
 

@@ -71,7 +71,7 @@ class Fix(NamedTuple):
         driven = len(odometry) and self.verdict.wheels and self.model.estimator.uses_odometry
         reckoned, age = self._follow(odometry, time) if driven else None, time - self.newest
         status = status_at(age, self.verdict, reckoned=reckoned is not None)
-        return Row._make([*(reckoned or self._forecast(time)), age, *status])
+        return Row._make([*(reckoned or self._forecast(time)), age, *status, self.verdict])
 
     def is_finite(self) -> bool:
         """In all but the heading, which may be unknown."""

@@ -44,7 +44,7 @@ class OutOfRangeError(BeamtrackError):
 
 def estimate_fields(row: Row) -> tuple[Any, ...]:
     """A row as the fields of `Estimate`, in their order."""
-    when, x, y, yaw, vx, vy, xx, xy, yy, yaw_variance, age, status, reason = row
+    when, x, y, yaw, vx, vy, xx, xy, yy, yaw_variance, age, status, reason, _ = row
     heading = (yaw, yaw_variance) if isfinite(yaw) else (None, None)
     covariance = [[xx, xy], [xy, yy]]
     return when, x, y, heading[0], [vx, vy], covariance, heading[1], age, status, reason

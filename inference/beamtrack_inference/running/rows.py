@@ -8,7 +8,7 @@ import numpy as np
 
 from beamtrack_api.answers import Status
 from beamtrack_collector.records import Floats, Names
-from beamtrack_inference.core.estimator import Estimates
+from beamtrack_inference.core.estimator import Estimates, Verdict
 
 TIME, X, Y, YAW, VX, VY, XX, XY, YY, YAW_VARIANCE, AGE = range(11)
 """The columns of a table of rows, in the order of `Row`."""
@@ -33,6 +33,8 @@ class Row(NamedTuple):
     age: float
     status: Status
     reason: str | None
+    verdict: Verdict
+    """The referee's, at the newest sweep. It has the faults."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,6 +48,7 @@ class Track:
     """(n,) Text, or None."""
     age: Floats
     """(n,) Seconds from the nearest sweep that the estimate could use."""
+    verdicts: list[Verdict]
 
     @classmethod
     def of_rows(cls, rows: Sequence[Row]) -> Self:
@@ -59,12 +62,14 @@ class Track:
             covariance,
             table[:, YAW_VARIANCE],
         )
-        status, reason = np.array([row[-2:] for row in rows], dtype=object).reshape(-1, 2).T
-        return cls(estimates, status, reason, table[:, AGE])
+        judged = np.array([(row.status, row.reason) for row in rows], dtype=object).reshape(-1, 2)
+        status, reason = judged.T
+        return cls(estimates, status, reason, table[:, AGE], [row.verdict for row in rows])
 
     def rows(self) -> list[Row]:
         columns = as_table(self.estimates).tolist(), self.age.tolist(), self.status, self.reason
-        return [Row._make([*numbers, *rest]) for numbers, *rest in zip(*columns, strict=True)]
+        rows = zip(*columns, self.verdicts, strict=True)
+        return [Row._make([*numbers, *rest]) for numbers, *rest in rows]
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -73,6 +78,7 @@ class Track:
             np.concatenate([part.status for part in parts]),
             np.concatenate([part.reason for part in parts]),
             np.concatenate([part.age for part in parts]),
+            [verdict for part in parts for verdict in part.verdicts],
         )
 
 

@@ -1,13 +1,16 @@
 """Reasons to refuse a recording for a model, and notes on what the model will ignore."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.recording import Recording
-from beamtrack_collector.records import Sweeps
+from beamtrack_collector.records import Sweeps, runs
 from beamtrack_inference.core.observations import Inputs
 
 MAX_UNKNOWN_SHARE = 0.5
+LISTED_RANGES = 12
 
 
 def check_map(known: str | None, recording: Recording) -> None:
@@ -38,11 +41,20 @@ def check_inputs(inputs: Inputs, sweeps: Sweeps, source: str) -> list[str]:
     unknown = ~np.isin(sweeps.sectors, inputs.sectors) & (heard > 0)
     if unknown.any():
         share = heard[unknown].sum() / heard.sum()
-        what = f"{unknown.sum()} unknown sectors, {share:.1%} of the SNRs"
+        named = list_sectors(sweeps.sectors[unknown])
+        what = f"{unknown.sum()} unknown sectors ({named}), {share:.1%} of the SNRs"
         if share > MAX_UNKNOWN_SHARE:
             raise BeamtrackError(f"{source}: has {what}; the model learnt another codebook")
         notes.append(f"{source}: ignored {what}")
     return notes
+
+
+def list_sectors(numbers: Iterable[int]) -> str:
+    """As "0-30, 61", and cut short if there are many."""
+    sectors = np.array(sorted(numbers))
+    ranges = [np.unique(sectors[run][[0, -1]]) for run in runs(sectors, 1)[: LISTED_RANGES + 1]]
+    listed = ", ".join("-".join(map(str, ends)) for ends in ranges[:LISTED_RANGES])
+    return listed + ", ..." * (len(ranges) > LISTED_RANGES)
 
 
 def _list_channels(inputs: Inputs) -> str:

@@ -1,13 +1,13 @@
 """Whole tracks from recorded sweeps, live or smooth."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from beamtrack_collector.records import BREAK_SECONDS, Flags, Floats, Poses, pose_times, runs
-from beamtrack_inference.core.estimator import Verdict
+from beamtrack_inference.core.estimator import Advance, Verdict
 from beamtrack_inference.core.model import Model
 from beamtrack_inference.core.observations import Observations
 from beamtrack_inference.core.odometry import NO_ODOMETRY
@@ -30,21 +30,18 @@ def track(
     odometry: Poses = NO_ODOMETRY,
     *,
     smooth: bool = False,
-    advance: Callable[[int], None] = lambda _: None,
+    advance: Advance = lambda _: None,
 ) -> Iterator[Track]:
-    """One station's track at 10 Hz, in pieces. `advance` is told how many sweeps were done."""
+    """One station's track at 10 Hz, in pieces."""
     if not model.estimator.uses_odometry:
         odometry = NO_ODOMETRY
     for rows in runs(sweeps.time):
-        stretch = sweeps[rows]
-        if smooth:
-            yield from _smooth(model, stretch, odometry)
-            advance(len(stretch))
-        else:
-            yield from _live(model, stretch, odometry, advance)
+        yield from (_smooth if smooth else _live)(model, sweeps[rows], odometry, advance)
 
 
-def _smooth(model: Model, sweeps: Observations, odometry: Poses) -> Iterator[Track]:
+def _smooth(
+    model: Model, sweeps: Observations, odometry: Poses, advance: Advance
+) -> Iterator[Track]:
     times = pose_times(sweeps.time[0], sweeps.time[-1])
     if not len(times):
         return
@@ -52,13 +49,14 @@ def _smooth(model: Model, sweeps: Observations, odometry: Poses) -> Iterator[Tra
     nearest = np.rint(np.interp(times, sweeps.time, np.arange(len(sweeps)))).astype(np.int64)
     factor, referee = model.calibration(smooth=True, odometry=len(odometry) > 0), model.referee
     if referee:
-        estimates, verdicts = referee.review(sweeps, odometry, times)
+        estimates, verdicts = referee.review(sweeps, odometry, times, advance)
     else:
         estimates = model.estimator.smooth(sweeps, odometry, times)
         strange = (
             model.familiarity.strange_around(sweeps)[nearest] if model.familiarity else times < 0
         )
         verdicts = [UNFAMILIAR if each else Verdict() for each in strange]
+        advance(len(sweeps))
     estimates = replace(estimates, covariance=estimates.covariance * factor)
     wheels = np.array([verdict.wheels for verdict in verdicts])
     if referee and referee is not model.estimator:
@@ -74,12 +72,10 @@ def _smooth(model: Model, sweeps: Observations, odometry: Poses) -> Iterator[Tra
     rows = zip(age.tolist(), verdicts, reckoned.tolist(), strict=True)
     judged = [status_at(seconds, verdict, reckoned=known) for seconds, verdict, known in rows]
     status, reason = np.array(judged, dtype=object).T
-    yield Track(estimates, status, reason, age)
+    yield Track(estimates, status, reason, age, verdicts)
 
 
-def _live(
-    model: Model, sweeps: Observations, odometry: Poses, advance: Callable[[int], None]
-) -> Iterator[Track]:
+def _live(model: Model, sweeps: Observations, odometry: Poses, advance: Advance) -> Iterator[Track]:
     order = np.argsort(sweeps.arrival, kind="stable")
     ends = np.flatnonzero(np.diff(sweeps.arrival[order], append=np.inf))
     arrivals = sweeps.arrival[order][ends]

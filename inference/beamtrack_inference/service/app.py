@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from json import JSONDecodeError
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -127,7 +128,10 @@ async def _name_the_field(_: Request, error: RequestValidationError) -> Response
     """FastAPI's own answer repeats the input, which may be huge or not even JSON."""
     first = error.errors()[0]
     where, *path = first["loc"]
-    if first["type"] == "json_invalid" or isinstance(first.get("input"), bytes):
+    if isinstance(cause := error.__cause__, JSONDecodeError):
+        place = f"line {cause.lineno}, column {cause.colno}"
+        return answer(Problem(f"body: is not JSON at {place}: {cause.msg}"), 422)
+    if isinstance(first.get("input"), bytes):
         return answer(Problem("body: must be JSON, sent as Content-Type: application/json"), 422)
     field = ".".join(str(part)[:40] for part in path if part not in ("pose", "poses")) or where
     return answer(Problem(f"{field}: {first['msg']}".encode(errors="replace").decode()), 422)

@@ -8,21 +8,22 @@ from collections.abc import Callable
 from math import inf
 
 from beamtrack_api.answers import Origin
-from beamtrack_collector.records import BREAK_SECONDS, Floats
+from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.records import Floats
 from beamtrack_collector.stream.messages import (
-    MAX_ROUTERS,
     HealthMessage,
     MalformedMessageError,
     Message,
     PosesMessage,
-    RouterHealth,
     Timed,
     WindowMessage,
 )
 from beamtrack_collector.stream.subscriber import Subscriber
 from beamtrack_inference.core.model import Model
 from beamtrack_inference.running.locator import MAX_STATIONS, Locator
+from beamtrack_inference.scoring.faults import NO_REFEREE
 from beamtrack_inference.service.clock import StreamClock, Verdict
+from beamtrack_inference.service.routers import Router, Routers
 
 log = logging.getLogger("beamtrack")
 
@@ -30,10 +31,12 @@ IDLE_SECONDS = 0.1
 STUCK_SECONDS = 10.0
 NOTICE_SECONDS = 60.0
 """A notice is shown this long, and logged no more often."""
-REPORT_SECONDS = 10.0
-"""Router health older than this is from a collector that has stopped."""
 MAX_RUNS = 16
 """How many publishers' runs are remembered for one station."""
+ONLY_SIMULATED = (
+    "learnt from simulated data, so its positions would mean nothing in a real room. Train on a "
+    "real recording, or pass --allow-simulated"
+)
 
 
 class Feed:
@@ -45,11 +48,15 @@ class Feed:
         subscriber: Subscriber,
         origin: Origin | None = None,
         clock: StreamClock | None = None,
+        *,
+        allow_simulated: bool = False,
     ) -> None:
         self.subscriber, self.origin, self.clock = subscriber, origin, clock or StreamClock()
+        self._allow_simulated = allow_simulated
+        self._require_suited(model)
         self.locator = Locator(model, origin or "live", self.clock.now)
         self.ignored: Counter[str] = Counter(
-            other_origin=0, other_map=0, out_of_step=0, malformed=0
+            other_origin=0, other_map=0, simulated_model=0, out_of_step=0, malformed=0
         )
         self.on_update: Callable[[list[str], float], None] = lambda *_: None
         """Is told which stations moved, and how many seconds the model took."""
@@ -57,10 +64,11 @@ class Feed:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="feed", daemon=True)
         self._stepped = self._expired = time.monotonic()
-        self._routers: dict[str, tuple[float, RouterHealth]] = {}
+        self._routers = Routers(self.locator)
         self._notices: dict[str, tuple[float, str]] = {}
 
     def start(self) -> None:
+        self._log_model()
         self._thread.start()
 
     def stop(self) -> None:
@@ -71,21 +79,14 @@ class Feed:
     def running(self) -> bool:
         return self._thread.is_alive() and time.monotonic() - self._stepped < STUCK_SECONDS
 
-    def routers(self) -> list[RouterHealth]:
-        now = time.monotonic()
-        return [
-            router
-            if now - at < REPORT_SECONDS
-            else RouterHealth(
-                name, "no report", 0.0, now - at + (router.age or 0), 0.0, router.lost_frames
-            )
-            for name, (at, router) in sorted(self._routers.items())
-        ]
+    def routers(self) -> list[Router]:
+        return self._routers.listed(self.subscriber.runs)
 
     def notices(self) -> list[str]:
-        """What went wrong lately, for the operator."""
+        """What is wrong, or went wrong lately, for the operator."""
         oldest = time.monotonic() - NOTICE_SECONDS
-        return [text for at, text in list(self._notices.values()) if at > oldest]
+        lately = [text for at, text in list(self._notices.values()) if at > oldest]
+        return [*self._model_notices(), *lately, *self._routers.notices()]
 
     def notice(self, topic: str, text: str) -> None:
         if time.monotonic() - self._notices.get(topic, (-inf, ""))[0] > NOTICE_SECONDS:
@@ -98,7 +99,10 @@ class Feed:
 
     def swap(self, model: Model) -> None:
         with self._lock:
+            self._require_suited(model)
             self.locator.swap(model)
+        log.info("Now serving %s", model.id)
+        self._log_model()
 
     def step(self, seconds: float = IDLE_SECONDS) -> None:
         """Take in all that is queued, then run the model once for it."""
@@ -113,6 +117,7 @@ class Feed:
             if self._stepped - self._expired > 1:
                 self._expired = self._stepped
                 self.locator.expire()
+                self._routers.log_changes()
         if moved:
             self.on_update(moved, self._stepped - began)
 
@@ -124,8 +129,11 @@ class Feed:
                     f"Ignoring a {message.origin} stream: this service serves {self.origin} "
                     "positions. Start another service for it",
                 )
+            elif not self._suits(model := self.locator.model, message.origin):
+                cause = f"Ignoring a live stream: {model.id} {ONLY_SIMULATED}"
+                self._ignore("simulated_model", cause)
             elif isinstance(message, HealthMessage):
-                self._take_health(message)
+                self._routers.take_report(message)
             elif isinstance(message, WindowMessage):
                 self._take_window(message)
             elif isinstance(message, PosesMessage):
@@ -141,6 +149,21 @@ class Feed:
                 self.step()
             except Exception as error:  # the next window may be fine, and robots wait for it
                 self.notice("fault", f"A window was dropped by a fault in beamtrack: {error!r}")
+
+    def _suits(self, model: Model, origin: Origin | None) -> bool:
+        return origin != "live" or not model.card.simulated or self._allow_simulated
+
+    def _require_suited(self, model: Model) -> None:
+        if not self._suits(model, self.origin):
+            raise BeamtrackError(f"a live stream cannot use {model.id}: it {ONLY_SIMULATED}")
+
+    def _model_notices(self) -> list[str]:
+        model = self.locator.model
+        return [] if model.referee else [f"The model {model.id} {NO_REFEREE}"]
+
+    def _log_model(self) -> None:
+        for text in self._model_notices():
+            log.warning("%s", text)
 
     def _ignore(self, reason: str, text: str) -> None:
         self.ignored[reason] += 1
@@ -179,6 +202,7 @@ class Feed:
         if len(history.cursors) > MAX_RUNS:
             history.cursors.clear()
         history.cursors[window.run] = window.number
+        self._routers.take_sweeps(window.station, sweeps.router)
         if not self.locator.merge(history, sweeps):
             routers = ", ".join(self.locator.model.inputs.routers)
             self.notice(
@@ -194,11 +218,3 @@ class Feed:
                 self.locator.add_reference if message.kind == "poses" else self.locator.add_odometry
             )
             add(message.station, poses)
-
-    def _take_health(self, message: HealthMessage) -> None:
-        now = time.monotonic()
-        kept = {
-            n: entry for n, entry in self._routers.items() if now - entry[0] < 10 * BREAK_SECONDS
-        }
-        fresh = {router.router: (now, router) for router in message.routers}
-        self._routers = (kept if len(kept) < MAX_ROUTERS else {}) | fresh

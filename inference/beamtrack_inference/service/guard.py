@@ -1,5 +1,7 @@
 """Who may ask, and how much they may send. It stands before every route."""
 
+import asyncio
+from contextlib import suppress
 from hmac import compare_digest
 
 from starlette.exceptions import HTTPException
@@ -10,6 +12,7 @@ from beamtrack_collector.stream.keys import is_loopback
 
 MAX_BODY_BYTES = 4 << 20
 TOO_LARGE = f"body: is larger than {MAX_BODY_BYTES} bytes"
+LINGER_SECONDS = 10.0
 PUBLIC_PATHS = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
 """With the files under /pages/, these hold no position and name no station."""
 
@@ -26,12 +29,15 @@ class Guard:
         self._own_host = b"localhost"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = scope["type"] != "lifespan" and self._refusal(
-            scope["path"], dict(scope["headers"])
-        )
+        headers = dict(scope.get("headers", ()))
+        refusal = scope["type"] != "lifespan" and self._refusal(scope["path"], headers)
+        if scope["type"] == "http" and (
+            b"content-length" in headers or b"transfer-encoding" in headers
+        ):
+            body = _Body(receive, send)
+            receive, send = body.receive, body.send
         if not refusal:
-            has_body = scope.get("method") == "POST"
-            await self._app(scope, _limited(receive) if has_body else receive, send)
+            await self._app(scope, receive, send)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close", "code": 1008})
         else:
@@ -62,16 +68,36 @@ class Guard:
         return True
 
 
-def _limited(receive: Receive) -> Receive:
-    """A chunked body announces no length, so it is counted as it comes."""
-    left = MAX_BODY_BYTES
+class _Body:
+    """Counts a request's body as it comes, since a chunked one announces no length.
 
-    async def counted() -> Message:
-        nonlocal left
-        message = await receive()
-        left -= len(message.get("body", b""))
-        if left < 0:
+    A socket that is closed with bytes unread is reset, and a client that is still sending then
+    never sees its answer. So after an early answer, the rest of the body is read and dropped.
+    """
+
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        self._size, self._unread = 0, True
+
+    async def receive(self) -> Message:
+        message = await self._next()
+        if self._size > MAX_BODY_BYTES:
             raise HTTPException(413, TOO_LARGE)
         return message
 
-    return counted
+    async def send(self, message: Message) -> None:
+        is_last = message["type"] == "http.response.body" and not message.get("more_body")
+        if is_last and self._unread:
+            await self._send({**message, "more_body": True})
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LINGER_SECONDS):
+                    while self._unread:
+                        await self._next()
+            message = {"type": "http.response.body"}
+        await self._send(message)
+
+    async def _next(self) -> Message:
+        message = await self._receive()
+        self._size += len(message.get("body", b""))
+        self._unread = message.get("more_body", False)
+        return message

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from beamtrack_inference.scoring.faults import ROUTER_FAULTS
 from beamtrack_inference.service.feed import Feed
 from beamtrack_inference.service.push import Hub
 
@@ -50,7 +52,7 @@ class Metrics(Collector):
             ("stream_connected", "Whether a publisher is there", "address", connected),
             ("stations", "Stations", "status", statuses),
             ("sweep_age_seconds", "Since the last", "station", {s.id: s.age for s in stations}),
-            ("router_sweep_rate", "A second", "router", {r.router: r.rate for r in routers}),
+            ("router_sweep_rate", "A second", "router", {r.id: r.rate or 0 for r in routers}),
         ]
         for kind, families in ((CounterMetricFamily, counters), (GaugeMetricFamily, gauges)):
             for name, meaning, label, values in families:
@@ -58,4 +60,10 @@ class Metrics(Collector):
                 for key, value in values.items():
                     family.add_metric([key], value)
                 yield family
+        faults = GaugeMetricFamily(
+            "beamtrack_router_faults", "Stations that find it so", labels=["router", "fault"]
+        )
+        for router, fault in product(routers, ROUTER_FAULTS):
+            faults.add_metric([router.id, fault], list(router.faults.values()).count(fault))
+        yield faults
         yield GaugeMetricFamily("beamtrack_websockets", "Open now", len(self._hub.readers))

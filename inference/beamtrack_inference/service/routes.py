@@ -1,11 +1,12 @@
 """The routes under /v1."""
 
 import asyncio
+import threading
 from typing import Annotated, Any
 
 import numpy as np
 import orjson
-from fastapi import APIRouter, HTTPException, Query, Response, WebSocket
+from fastapi import APIRouter, HTTPException, Query, Request, Response, WebSocket
 from pydantic import Discriminator, Field, Tag
 from starlette.concurrency import run_in_threadpool
 
@@ -25,15 +26,18 @@ from beamtrack_inference.service.bodies import (
     as_poses,
 )
 from beamtrack_inference.service.feed import Feed
-from beamtrack_inference.service.locate import locate
+from beamtrack_inference.service.locate import AbandonedError, locate
 from beamtrack_inference.service.lookup import At, LookupRoute
 from beamtrack_inference.service.push import Hub
+from beamtrack_inference.service.routers import Router
 
 STATION = "/stations/{id:path}"
 """A station's name may hold a slash."""
 MAX_ODOMETRY_LEAD = 0.5
 MAX_ODOMETRY_AGE = 30.0
 MAX_WAITING = 32
+CLIENT_LEFT = 499
+"""As nginx counts it. Only /metrics ever shows it."""
 PROBLEMS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": "Refused"}}
 NOT_HEARD_YET: dict[int | str, dict[str, Any]] = {
     202: {"model": Problem, "description": "The pose waits for the station's first sweep"}
@@ -89,6 +93,11 @@ def reading_routes(feed: Feed, hub: Hub) -> APIRouter:
         """The stations heard lately."""
         return answer(locator.stations())
 
+    @routes.get("/routers", response_model=list[Router])
+    async def routers() -> Response:
+        """Each router's health, and the stations that find it at fault."""
+        return answer(feed.routers())
+
     @routes.websocket("/stream")
     async def stream(socket: WebSocket) -> None:
         await hub.serve(socket)
@@ -131,13 +140,22 @@ def writing_routes(feed: Feed) -> APIRouter:
             return answer(Problem(f"station: {id!r} starts from this pose once it is heard"), 202)
 
     @routes.post("/locate", response_model=Located, name="locate")
-    async def locate_sweeps(body: LocateRequest) -> Response:
+    async def locate_sweeps(body: LocateRequest, request: Request) -> Response:
         """A trajectory for the sweeps in the request. It keeps no state."""
         if waiting.locked():
             detail = f"sweeps: {MAX_WAITING} requests are waiting already; try again"
             raise HTTPException(429, detail, {"Retry-After": "1"})
-        # One at a time, so that the live stations keep their share of the interpreter.
-        async with waiting, running:
-            return answer(await run_in_threadpool(locate, locator.model, body))
+        abandoned = threading.Event()
+        # The body has been read, so all that can still come is the end of the connection.
+        leaving = asyncio.ensure_future(request.receive())
+        leaving.add_done_callback(lambda _: abandoned.set())
+        try:
+            # One at a time, so that the live stations keep their share of the interpreter.
+            async with waiting, running:
+                return answer(await run_in_threadpool(locate, locator.model, body, abandoned))
+        except AbandonedError:
+            return Response(status_code=CLIENT_LEFT)
+        finally:
+            leaving.cancel()
 
     return routes

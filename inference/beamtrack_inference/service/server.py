@@ -50,6 +50,7 @@ def open_service(
     origin: Origin | None = None,
     keys: Path | None = None,
     map_file: Path | None = None,
+    allow_simulated: bool = False,
 ) -> Iterator[Service]:
     if keys is None and not is_loopback(host):
         raise BeamtrackError(f"--host {host}: positions beyond loopback need a token; {REMEDY}")
@@ -57,7 +58,8 @@ def open_service(
     floor = read_floor(map_file) if map_file else None
     stamp, loaded = file_stamp(model), load_and_try(model)
     with ExitStack() as stack:
-        feed = Feed(loaded, stack.enter_context(Subscriber(streams, keys)), origin)
+        subscriber = stack.enter_context(Subscriber(streams, keys))
+        feed = Feed(loaded, subscriber, origin, allow_simulated=allow_simulated)
         listener = stack.enter_context(_listen(host.strip("[]"), port))
         watcher = ModelWatcher(model, stamp, feed)
         watcher.start()

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from numba.core.event import Event, Listener, install_listener
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Poses
@@ -19,11 +20,35 @@ log = logging.getLogger("beamtrack")
 CHECK_SECONDS = 0.5
 WARM_UP_SWEEPS = 6
 SHOWN_REFUSALS = 4
+COMPILING = (
+    "Compiling the tracker, which takes up to a minute. Later starts reuse the result if "
+    "NUMBA_CACHE_DIR, or else the package's folder, is writable"
+)
+
+
+class _SayWhenCompiling(Listener):
+    """numba tells it only of code that it did not find in its cache."""
+
+    said = False
+
+    def on_start(self, event: Event) -> None:
+        if not self.said:
+            self.said = True
+            log.warning(COMPILING)
+
+    def on_end(self, event: Event) -> None:
+        pass
 
 
 def load_and_try(path: Path) -> Model:
     """Load a model and run it once, which also spares the first real window the warm-up."""
-    model = load_model(path)
+    with install_listener("numba:compile", _SayWhenCompiling()):
+        model = load_model(path)
+        _try(model, path)
+    return model
+
+
+def _try(model: Model, path: Path) -> None:
     # A few sweeps with odometry and a few without reach all of the compiled code.
     times, sectors = np.arange(WARM_UP_SWEEPS) / 2, len(model.inputs.sectors)
     snr = np.zeros((len(times), sectors), dtype=np.float32)
@@ -37,7 +62,6 @@ def load_and_try(path: Path) -> Model:
         raise BeamtrackError(f"{path}: the model cannot be run ({error!r})") from error
     if not works:
         raise BeamtrackError(f"{path}: the model gives no finite position; train it again")
-    return model
 
 
 def file_stamp(path: Path) -> tuple[int, int, int] | None:
@@ -83,13 +107,11 @@ class ModelWatcher:
                     f"{self._path}: is for another map or frame, so every position would jump; "
                     "restart the service to use it"
                 )
+            if new.id != old.id:
+                self._feed.swap(new)
+                self.counts["swapped"] += 1
         except (BeamtrackError, OSError) as error:
             self.counts["refused"] += 1
             # A topic is logged once a minute, so the refusals take several topics in turn.
             topic = f"model {self.counts['refused'] % SHOWN_REFUSALS}"
             self._feed.notice(topic, f"Still serving {old.id}: {error}")
-        else:
-            if new.id != old.id:
-                self._feed.swap(new)
-                self.counts["swapped"] += 1
-                log.info("Now serving %s", new.id)

@@ -15,6 +15,7 @@ from beamtrack_inference.core.estimator import Estimator
 from beamtrack_inference.core.kinds import Options, kind_named
 from beamtrack_inference.core.model import Card, Model
 from beamtrack_inference.models.tracker.training import fit_both
+from beamtrack_inference.scoring.marks import MARKS, marks_of
 from beamtrack_inference.training.gathering import Material, gather
 from beamtrack_inference.training.validation import validate
 
@@ -41,7 +42,10 @@ def train(
     material = gather(paths, labelled=options.kind != "label-free", like=card, station=station)
     if options.kind == "label-free":
         material = replace(material, frame="arbitrary" if options.anchors is None else "map")
-    return fit(material, options, progress), material.notes
+    model = fit(material, options, progress)
+    if card and MARKS in card.training:
+        model.card.training[MARKS] += f" {card.training[MARKS]}"
+    return model, material.notes
 
 
 def fit(material: Material, options: Options, progress: Progress = lambda *_: None) -> Model:
@@ -127,4 +131,5 @@ def _describe(options: Options, dataset: Dataset) -> dict[str, object]:
         "continued": options.start_from is not None,
         "sweeps": sum(len(segment.sweeps) for segment in dataset.whole),
         "seconds": round(sum(segment.end - segment.start for segment in dataset.whole), 1),
+        MARKS: marks_of(dataset.whole),
     }

@@ -67,7 +67,8 @@ def test_later_odometry_does_not_change_an_earlier_answer():
 def test_a_trimmed_fix_answers_as_the_whole_one_did(end, share):
     whole = fix(*([time, time**2, 0, 0] for time in np.arange(8.1, 13, 0.25)))
     time = min(10 + share * (end - 10), end)
-    assert whole.until(end).row(time, NO_ODOMETRY) == pytest.approx(whole.row(time, NO_ODOMETRY))
+    trimmed, wanted = (each.row(time, NO_ODOMETRY) for each in (whole.until(end), whole))
+    assert trimmed[:-1] == pytest.approx(wanted[:-1])
     assert len(whole.until(end).table) < len(whole.table)
 
 

@@ -11,7 +11,7 @@ from beamtrack_inference.core.model import load_model
 from beamtrack_inference.running.prediction import Run
 from beamtrack_inference.running.rows import Track
 from beamtrack_inference.scoring.reference import errors_of
-from tests.recordings import rewritten
+from tests.recordings import rewritten, scrambled
 
 
 def live(model, path):
@@ -49,10 +49,7 @@ def test_a_break_gets_no_rows(knn_file, later_drive, tmp_path):
 
 
 def test_sweeps_unlike_the_training_data_are_lost(knn_file, later_drive, tmp_path):
-    order = np.random.default_rng(0).permutation(36)
-    strange = rewritten(
-        later_drive, tmp_path / "x.beam", sweeps=lambda s: replace(s, snr=s.snr[:, order])
-    )
+    strange = rewritten(later_drive, tmp_path / "x.beam", sweeps=scrambled)
     louder = rewritten(later_drive, tmp_path / "y.beam", sweeps=lambda s: replace(s, snr=s.snr + 4))
     assert np.mean(live(knn_file, strange)[0].status == "lost") > 0.9
     assert np.mean(live(knn_file, louder)[0].status == "lost") < 0.02
@@ -72,14 +69,17 @@ def test_a_few_unknown_sectors_are_ignored_and_counted(knn_file, later_drive, tm
         return replace(sweeps, sectors=np.where(sweeps.sectors > 61, 100, 0) + sweeps.sectors)
 
     _, notes = live(knn_file, rewritten(later_drive, tmp_path / "x.beam", sweeps=renumbered))
-    assert "ignored 2 unknown sectors" in notes[0]
+    assert "ignored 2 unknown sectors (162-163)" in notes[0]
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"map": "annex"}, "on the map 'annex'"),
-        ({"sweeps": lambda s: replace(s, sectors=s.sectors + 100)}, "another codebook"),
+        (
+            {"sweeps": lambda s: replace(s, sectors=s.sectors + 100)},
+            r"\(100-130, 159-163.*codebook",
+        ),
         ({"sweeps": lambda s: replace(s, router=s.router + "x")}, r"does not know \(ap1x"),
         ({"poses": lambda p: p[:0]}, "has no poses"),
         ({"poses": lambda p: replace(p, frame="odom")}, "in the frame 'odom'"),
@@ -107,7 +107,7 @@ def test_evaluate_scores_what_predict_writes(beamtrack, knn_file, later_drive, t
         found = [scores[how][name] for name in ("mean", "median", "p90", "rmse")]
         assert found == pytest.approx(expected, abs=1e-3)
     page = report.read_text()
-    assert page.count('src="data:image/png') == 3
+    assert page.count('src="data:image/png') == 6
     assert "&lt;b&gt;$x^$.model" in page
     assert "(simulated)" in page
 

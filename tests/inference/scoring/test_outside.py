@@ -1,6 +1,7 @@
 """`evaluate` on tracks that others made, and on stretches of a recording."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -79,6 +80,9 @@ def test_one_recording_is_split_into_training_and_test(training_drive, tmp_path)
     summary = json.loads(done.stdout)
     assert summary["recording"] == str(training_drive)
     assert 180 < summary["models"][str(model)]["live"]["poses"] <= 200
+    assert not summary["models"][str(model)]["trained_on"]
+    seen = run("evaluate", model, "--on", training_drive, "--start", 80, "--end", 110).stderr
+    assert re.search(rf"was trained on {training_drive}, from about 8\d s to (9\d|100) s", seen)
     assert 90 < load_model(model).card.training["seconds"] <= 100
     refusal = run("train", training_drive, "--model", "knn", "-o", tmp_path / "no", "--end", 9)
     assert str(refusal.exception).startswith(f"{training_drive}: too little data")

@@ -1,7 +1,7 @@
 """The stream's side of the service, one step at a time, on a clock that the test moves."""
 
-import contextlib
 from dataclasses import replace
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Poses
 from beamtrack_collector.stream import Publisher, RouterHealth
 from beamtrack_collector.stream.messages import MalformedMessageError, decode
@@ -22,9 +23,10 @@ NOW = 1.8e9
 
 
 class Bench:
-    def __init__(self, model, origin=None, subscriber=None):
+    def __init__(self, model, origin=None, subscriber=None, *, allow_simulated=True):
         self.elapsed = 0.0
-        self.feed = Feed(model, subscriber, origin, StreamClock(lambda: self.elapsed))
+        clock = StreamClock(lambda: self.elapsed)
+        self.feed = Feed(model, subscriber, origin, clock, allow_simulated=allow_simulated)
         self.locator = self.feed.locator
 
     def give(self, *messages):
@@ -160,6 +162,40 @@ def test_sweeps_of_an_unknown_router_are_explained(model):
     assert "'ap9'" in bench.feed.notices()[0]
 
 
+def test_a_model_of_simulated_data_takes_a_live_stream_only_if_told(model):
+    (live,) = windows(sweeps_until(NOW))
+    bench = Bench(model, allow_simulated=False).give(live)
+    assert bench.locator.stations() == []
+    assert "--allow-simulated" in bench.feed.notices()[0]
+    assert bench.give(*windows(sweeps_until(NOW), origin="simulated")).position
+    with pytest.raises(BeamtrackError, match="--allow-simulated"):
+        Bench(model, "live", allow_simulated=False)
+    real = replace(model, card=model.card.model_copy(update={"simulated": False}))
+    bench = Bench(real, allow_simulated=False).give(live)
+    with pytest.raises(BeamtrackError, match="--allow-simulated"):
+        bench.feed.swap(model)
+    assert bench.position.model_id == real.id
+
+
+def test_a_model_without_a_referee_says_so_with_the_remedy(model, caplog):
+    feed = Bench(model).feed
+    assert feed.notices() == []
+    feed.swap(load_model(Path(__file__).parents[2] / "stored/0.1.0/knn.model"))
+    (notice,) = feed.notices()
+    assert notice.endswith("Train it again")
+    assert notice in caplog.messages
+
+
+def test_a_report_on_routers_ends_with_its_publisher(model):
+    with linked() as (publisher, subscriber):
+        feed = Bench(model, subscriber=subscriber).feed
+        publisher.publish_health([RouterHealth("ap1", "ok", 3.0, 0.1, 30.0, 0)])
+        wait_for(lambda: feed.step() or feed.routers()[0].state == "ok")
+        publisher.close()
+        wait_for(lambda: feed.step() or "connected" not in subscriber.states.values())
+    assert [(router.state, router.rate) for router in feed.routers()] == [("no report", None)]
+
+
 def test_two_publishers_feed_one_service(model):
     with (
         Publisher(ANY_PORT, "live") as east,
@@ -171,7 +207,9 @@ def test_two_publishers_feed_one_service(model):
             assert publisher.wait_for_subscriber(PATIENCE)
             publisher.publish(sweeps_until(NOW, station=name))
             publisher.publish_health([RouterHealth(name, "ok", 3.0, 0.1, 30.0, 0)])
-        wait_for(lambda: bench.feed.step() or len(bench.feed.routers()) == 2)
+        wait_for(
+            lambda: bench.feed.step() or sum(r.state == "ok" for r in bench.feed.routers()) == 2
+        )
     assert [station.id for station in bench.locator.stations()] == ["east", "west"]
 
 
@@ -215,11 +253,13 @@ def damaged(draw, frames):
 @settings(max_examples=600)
 @given(data=st.data())
 def test_no_damaged_message_does_harm(model, frames, data):
+    try:
+        message = decode(data.draw(damaged(frames) | st.binary()))
+    except MalformedMessageError:
+        return
     good = decode(msgpack.packb(frames[0]))
-    bench = Bench(model).give(good)
-    with contextlib.suppress(MalformedMessageError):
-        bench.give(decode(data.draw(damaged(frames) | st.binary())))
-    position = bench.give(good).position
+    bench = Bench(model).give(good, message, good)
+    position = bench.position
     assert np.isfinite([position.x, position.y, *np.ravel(position.covariance)]).all()
     assert abs(position.time - NOW) <= 2
     assert bench.locator.counts["failed"] == 0

@@ -4,7 +4,9 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from dataclasses import replace
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +19,14 @@ from beamtrack_inference.running.tracks import track
 from beamtrack_inference.service import push
 from beamtrack_inference.service.bodies import MAX_SWEEPS
 from beamtrack_inference.service.guard import MAX_BODY_BYTES
+from tests.recordings import scrambled
 from tests.services import PATIENCE, serving, sweeps_until, wait_for
 
 ROBOT = "/v1/stations/robot1"
 START = {"x": 1, "y": 2, "yaw": 0}
 POSE = {"time": 0, "x": 0, "y": 0, "yaw": 0}
 SWEEP = {"time": 1, "snr": {"1": 5}}
+JSON = {"Content-Type": "application/json"}
 
 
 @pytest.fixture(scope="module")
@@ -182,8 +186,8 @@ def test_odometry_is_taken_and_a_reset_forgets_it(served):
 )
 def test_a_bad_request_is_told_which_field(served, path, body, status, field):
     content = body if body is None or isinstance(body, bytes) else json.dumps(body)
-    method, headers = "GET" if body is None else "POST", {"Content-Type": "application/json"}
-    answer = served.http.request(method, path, content=content, headers=headers)
+    method = "GET" if body is None else "POST"
+    answer = served.http.request(method, path, content=content, headers=JSON)
     assert (answer.status_code, answer.json()["detail"].split(": ")[0]) == (status, field)
 
 
@@ -200,6 +204,64 @@ def test_the_quick_routes_behave_as_any_other(served, now, route):
 def test_a_chunked_body_is_limited_too(served):
     chunks = (b" " * (1 << 20) for _ in range(5))
     assert served.http.post("/v1/locate", content=chunks).status_code == 413
+
+
+def test_a_client_that_sends_all_before_it_reads_gets_its_413(served):
+    with closing(HTTPConnection(served.url[7:], timeout=PATIENCE)) as connection:
+        connection.request("POST", "/v1/locate", bytes(8 * MAX_BODY_BYTES), {"Connection": "close"})
+        assert connection.getresponse().status == 413
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('{"sweeps":\n  [}', "line 2, column 4"),
+        ('{"sweeps": [{"time": 1, "snr": {"70": 5, "71": 5}}]}', "70-71; it has 0-30, 59-63"),
+    ],
+)
+def test_a_refusal_names_the_place_or_the_sectors(served, body, cause):
+    assert cause in served.http.post("/v1/locate", content=body, headers=JSON).json()["detail"]
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_locate_stops_when_its_client_leaves(served, monkeypatch, smooth):
+    steps, working = [], threading.Event()
+
+    def watched(*args, advance, **options):
+        def step(count):
+            steps.append(count)
+            working.set()
+            wait_for(lambda: advance(0))  # never true: only the request's end gets it out
+
+        return track(*args, advance=step, **options)
+
+    monkeypatch.setattr("beamtrack_inference.service.locate.track", watched)
+    sweeps = as_json(sweeps_until(1e9, seconds=100))
+    before = metric(served, "beamtrack_http_responses_total", code="499")
+    with closing(HTTPConnection(served.url[7:])) as connection:
+        body = json.dumps({"sweeps": sweeps, "smooth": smooth})
+        connection.request("POST", "/v1/locate", body, JSON)
+        assert working.wait(PATIENCE)
+    wait_for(lambda: metric(served, "beamtrack_http_responses_total", code="499") > before)
+    assert 0 < sum(steps) < 0.6 * len(sweeps)
+
+
+def test_a_router_at_fault_is_named_by_its_route_the_metrics_and_the_log(served, now, caplog):
+    def faults():
+        routers = served.http.get("/v1/routers").json()
+        return {router["id"]: (router["known"], router["faults"]) for router in routers}
+
+    assert faults() == {"ap1": (True, {})}
+    sweeps = scrambled(sweeps_until(now + 30, seconds=29))
+    served.publisher.publish(replace(sweeps[:1], router=np.array(["ap9"], object)))
+    served.feed(sweeps[1:])
+    assert faults() == {
+        "ap1": (True, {"robot1": "misfit"}),
+        "ap9": (False, {"robot1": "unknown"}),
+    }
+    assert metric(served, "beamtrack_router_faults", router="ap1", fault="misfit") == 1
+    assert metric(served, "beamtrack_router_faults", router="ap1", fault="silent") == 0
+    wait_for(lambda: "The router 'ap1' no longer fits the model" in caplog.text)
 
 
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(served, tmp_path):

@@ -12,7 +12,7 @@ from beamtrack.client import UnknownStationError, UnreachableError
 from beamtrack_collector.lab.live import VirtualLab
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.stream import Publisher
-from tests.services import PATIENCE, process, running, sweeps_until, wait_for
+from tests.services import PATIENCE, process, running, sweeps_until, url_of, wait_for
 
 
 @contextmanager
@@ -45,7 +45,8 @@ def load(url, origin):
 
 
 def serve(model, stream, port):
-    return process("serve", model, "--stream", stream, "--port", port, stderr=subprocess.PIPE)
+    options = ("--stream", stream, "--port", port, "--allow-simulated")
+    return process("serve", model, *options, stderr=subprocess.PIPE)
 
 
 def test_a_killed_service_has_the_position_back_after_one_window(knn_file, tmp_path):
@@ -53,7 +54,7 @@ def test_a_killed_service_has_the_position_back_after_one_window(knn_file, tmp_p
     with (
         Publisher(stream, "live") as publisher,
         serve(knn_file, stream, 0) as first,
-        Client(url := first.stderr.readline().split()[-1], timeout=PATIENCE) as client,
+        Client(url := url_of(first), timeout=PATIENCE) as client,
     ):
         assert publisher.wait_for_subscriber(PATIENCE)
         publisher.publish(sweeps_until(time.time()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from beamtrack_collector.records import Floats, Poses, wrap_angle
-from beamtrack_inference.core.estimator import Estimates, Verdict, Window, interpolate
+from beamtrack_inference.core.estimator import Advance, Estimates, Verdict, Window, interpolate
 from beamtrack_inference.core.observations import Observations
 from beamtrack_inference.models.tracker import smoothing
 from beamtrack_inference.models.tracker.filter import Filter
@@ -52,10 +52,14 @@ class Tracker:
         return self.review(sweeps, odometry, times)[0]
 
     def review(
-        self, sweeps: Observations, odometry: Poses, times: Floats
+        self,
+        sweeps: Observations,
+        odometry: Poses,
+        times: Floats,
+        advance: Advance = lambda _: None,
     ) -> tuple[Estimates, list[Verdict]]:
         sweeps = replace(sweeps, time=sweeps.time - self.latency)
-        steps = smoothing.smooth(self.setup, sweeps, odometry)
+        steps = smoothing.smooth(self.setup, sweeps, odometry, advance)
         poses = np.column_stack([steps.pose[:, :YAW], np.unwrap(steps.pose[:, YAW])])
         late, early = (
             np.clip(times + side * VELOCITY_SECONDS, *steps.time[[0, -1]]) for side in (1, -1)

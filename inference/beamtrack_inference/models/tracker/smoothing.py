@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 
 from beamtrack_collector.records import Floats, Poses, Singles, wrap_angle
-from beamtrack_inference.core.estimator import Verdict
+from beamtrack_inference.core.estimator import Advance, Verdict
 from beamtrack_inference.core.observations import Observations
 from beamtrack_inference.models.tracker.cloud import Cloud, describe
 from beamtrack_inference.models.tracker.filter import Filter
@@ -55,10 +55,10 @@ class Smoothed(NamedTuple):
     """As the filter gave them on its way forwards."""
 
 
-def smooth(setup: Setup, sweeps: Observations, odometry: Poses) -> Smoothed:
+def smooth(setup: Setup, sweeps: Observations, odometry: Poses, advance: Advance) -> Smoothed:
     rng, radius = np.random.default_rng(setup.seed), setup.free.radius
     times, verdicts, done, steps = [], [], [], []
-    for step in _forward(setup, sweeps, odometry):
+    for step in _forward(setup, sweeps, odometry, advance):
         steps.append(step)
         times.append(step.time)
         verdicts.append(step.verdict)
@@ -69,7 +69,9 @@ def smooth(setup: Setup, sweeps: Observations, odometry: Poses) -> Smoothed:
     return Smoothed(np.array(times), np.array(poses), np.array(covariances), verdicts)
 
 
-def _forward(setup: Setup, sweeps: Observations, odometry: Poses) -> Iterator[Step]:
+def _forward(
+    setup: Setup, sweeps: Observations, odometry: Poses, advance: Advance
+) -> Iterator[Step]:
     station, judge, verdict = Filter(setup, sweeps.time.item(0), remembers=True), Judge(), Verdict()
 
     def trace(cloud: Cloud) -> Trace:
@@ -100,6 +102,7 @@ def _forward(setup: Setup, sweeps: Observations, odometry: Poses) -> Iterator[St
             )
             verdict = judge.judge(station) if measured else verdict
             yield Step(station.time, {cloud: trace(cloud) for cloud in station.clouds}, verdict)
+        advance(1)
 
 
 def _backward(steps: list[Step], radius: float, rng: Generator) -> list[tuple[Floats, Floats]]:

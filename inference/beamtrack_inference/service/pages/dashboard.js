@@ -99,7 +99,7 @@ function showTables({ stations, routers }) {
     row.onkeydown = ({ key }) => key === "Enter" && choose(station);
     row.style.setProperty("--colour", tracks.get(station).colour);
   });
-  const health = routers.map((r) => [r.router, r.state, r.rate.toFixed(1), r.sectors.toFixed(0), `${r.lost_frames}`]);
+  const health = routers.map((r) => [r.id, r.state, r.rate?.toFixed(1), r.sectors?.toFixed(0), r.lost_frames?.toFixed(0)]);
   fillTable(byId("routers"), health);
 }
 
