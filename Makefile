@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench results lock
+.PHONY: install ros demo test lint bench results lock
 
 install: .venv/installed
 
@@ -9,6 +9,15 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock --requirement requirements-dev.lock
 	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+# rclpy for the ROS package's tests and benchmark, apart from everything else. Needs g++.
+ros: .venv/ros/installed
+
+.venv/ros/installed: tests/ros/environment/requirements.lock tests/ros/environment/build_tf2_msgs.py
+	$(PYTHON) -m venv --clear .venv/ros
+	.venv/ros/bin/pip install --quiet --no-deps --no-compile --requirement $<
+	.venv/ros/bin/python tests/ros/environment/build_tf2_msgs.py
 	touch $@
 
 demo: install

@@ -37,7 +37,7 @@ class BagMaker:
     def tf(self, stamp, parent, child, x=0.0, y=0.0, rotation=None, **where):
         transform = self.make(
             "geometry_msgs/Transform",
-            self.make("geometry_msgs/Vector3", x, y, 0.0),
+            self.make("geometry_msgs/Vector3", x, y, where.get("z", 0.0)),
             self.make("geometry_msgs/Quaternion", *(rotation or turn(0))),
         )
         edge = self.make(

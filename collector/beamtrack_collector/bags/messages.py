@@ -34,6 +34,7 @@ CDR_BYTE_ORDERS = {b"\0\0": ">", b"\0\1": "<"}
 
 STAMP, RECORDED, POSITION, ROTATION = 0, 1, slice(2, 5), slice(5, 9)
 """The columns of decoded rows. Both times are in seconds."""
+HEIGHT = POSITION.stop - 1
 
 
 @dataclass(frozen=True)

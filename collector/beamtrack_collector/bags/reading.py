@@ -11,8 +11,9 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import yaml
 
+from beamtrack_api.answers import OWN_HEIGHT
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.bags.messages import POSE_TYPES, Topic, decode
+from beamtrack_collector.bags.messages import HEIGHT, POSE_TYPES, Topic, decode
 from beamtrack_collector.bags.samples import Samples, Spool
 from beamtrack_collector.bags.storage.batches import (
     Batch,
@@ -148,7 +149,9 @@ def _decoded(batches: Iterator[Batch]) -> Iterator[tuple[Series, Floats]]:
         if messages and not topic.ros1 and messages[0].startswith(ZSTD_MAGIC):
             messages = [decompress(each, "zstd") for each in messages]
         for frame, child, rows in decode(topic, times, messages):
-            yield (topic, frame, child), rows
+            # What beamtrack's ROS node published is an estimate, and must never become a label.
+            if len(rows := rows[rows[:, HEIGHT] != OWN_HEIGHT]):
+                yield (topic, frame, child), rows
 
     for batch in batches:
         times, messages = waiting[batch.topic]
