@@ -3,11 +3,13 @@
 from math import inf
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from fastapi import APIRouter, HTTPException, Response
 
 from beamtrack_api.errors import UnknownStationError
+from beamtrack_collector.records import Poses
 from beamtrack_inference.core.model import Model
 from beamtrack_inference.running.history import History
 from beamtrack_inference.running.locator import Locator
@@ -30,6 +32,7 @@ MAX_DRAWN_SWEEPS = 2_000
 def dashboard_routes(feed: Feed, floor: Floor | None) -> APIRouter:
     routes, locator = APIRouter(include_in_schema=False), feed.locator
     pages = {path.name: path.read_bytes() for path in PAGES.iterdir() if path.suffix in MEDIA_TYPES}
+    placed = floor and {"origin": floor.origin, "size": floor.size, "checksum": crc32(floor.png)}
 
     @routes.get("/pages/{name}")
     async def page(name: str) -> Response:
@@ -64,7 +67,7 @@ def dashboard_routes(feed: Feed, floor: Floor | None) -> APIRouter:
                 "model": _describe(model),
                 "sectors": model.inputs.sectors,
                 "channels": list(map(tuple, model.inputs.channels)),
-                "floor": floor and {"origin": floor.origin, "size": floor.size},
+                "floor": placed,
                 "streams": feed.subscriber.states,
                 "notices": feed.notices(),
                 "routers": feed.routers(),
@@ -83,9 +86,19 @@ def _stations(locator: Locator) -> list[dict[str, Any]]:
             position, reference = locator.position(station.id), histories[station.id].reference
         except (UnknownStationError, KeyError):  # it expired a moment ago
             continue
-        truth = reference.between(position.time - TRUTH_SECONDS, inf)[-1:].rows().tolist()
-        found.append(vars(position) | {"rate": station.rate, "truth": truth[0] if truth else None})
+        truth = _truth(reference, position.time)
+        found.append(vars(position) | {"rate": station.rate, "truth": truth})
     return found
+
+
+def _truth(reference: Poses, time: float) -> list[float] | None:
+    """x and y at `time`. The newest reference pose is a bit older, so its motion is carried on."""
+    recent = reference.between(time - TRUTH_SECONDS, inf)
+    if not len(recent):
+        return None
+    span = recent.time[-1] - recent.time[0]
+    velocity = (recent.xy[-1] - recent.xy[0]) / span if span else 0
+    return list(map(float, recent.xy[-1] + velocity * (time - recent.time[-1])))
 
 
 def _describe(model: Model) -> dict[str, Any]:

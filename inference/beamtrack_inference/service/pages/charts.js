@@ -97,5 +97,5 @@ export function drawErrors(canvas, { points, colour }, now) {
   if (!judged.length) return;
   stroke(pen, judged.map(({ time, error }) => place(time, error)), INK.text, 1.25);
   const mean = judged.reduce((sum, { error }) => sum + error, 0) / judged.length;
-  label(pen, `error against the truth, mean ${mean.toFixed(2)} m`, width, 7, INK.text, "right");
+  label(pen, `error, mean ${mean.toFixed(2)} m`, width, 7, INK.text, "right");
 }

@@ -3,23 +3,34 @@
 import { drawColourKey, drawErrors, drawSnr } from "./charts.js";
 import { SECONDS, ellipse } from "./drawing.js";
 import { Floor } from "./floor.js";
-import { ask, byId, element, keepToken } from "./page.js";
+import { ask, askJson, byId, element } from "./page.js";
 
 const COLOURS = ["#4cc9f0", "#f9a05c", "#b794f6", "#6ee7a8", "#f783ac", "#f5e16b", "#7c9cff", "#5eead4"];
 const TONES = {
   live: "good", replay: "warn", simulated: "info",
   tracking: "good", warming_up: "info", coasting: "warn", lost: "bad",
   ok: "good", replayed: "good", slow: "warn", silent: "warn", connecting: "warn",
+  waiting: "quiet", "no report": "quiet", "not heard": "quiet",
 };
+const STALE_SECONDS = 1.5;
+const ZOOM_STEP = 1.5;
 
-const tracks = new Map();
-const floor = new Floor(byId("floor"), choose);
-let [chosen, sweeps, truth] = ["", [], []];
-let shown = { now: -Infinity, model: {} };
+const [tracks, colours] = [new Map(), new Map()];
+export const floor = new Floor(byId("floor"), pick);
+let [chosen, sweeps, truth] = [new URLSearchParams(location.search).get("station") ?? "", [], []];
+let shown = { now: -Infinity, model: {}, floor: null };
+/** When the state that is shown was asked for, and why the last request failed, if it did. */
+let [shownSince, failure] = [Date.now(), ""];
 
 function choose(station) {
   [chosen, sweeps, truth] = [station, [], []];
   if (tracks.has(station)) tracks.get(station).seeded = false;
+}
+
+/** The user's choice goes into the address, so that it outlives a reload. */
+function pick(station) {
+  history.replaceState(null, "", `?${new URLSearchParams({ station })}`);
+  choose(station);
 }
 
 function point({ time, x, y, status, covariance }) {
@@ -54,14 +65,13 @@ function remember(state, asked) {
   const startedAgain = state.now < shown.now - 1;
   for (const name of tracks.keys()) if (startedAgain || !names.has(name)) tracks.delete(name);
   for (const position of state.stations) {
-    const taken = new Set([...tracks.values()].map(({ colour }) => colour));
-    const colour = COLOURS.find((free) => !taken.has(free)) ?? COLOURS[tracks.size % COLOURS.length];
-    const track = tracks.get(position.station) ?? { colour, points: [], seeded: false };
+    if (!colours.has(position.station)) colours.set(position.station, COLOURS[colours.size % COLOURS.length]);
+    const track = tracks.get(position.station) ?? { colour: colours.get(position.station), points: [], seeded: false };
     track.points = [...track.points.filter(({ time }) => time > oldest && time < position.time), point(position)];
     tracks.set(position.station, track);
   }
-  if (!names.has(chosen)) choose(state.stations[0]?.station ?? "");
-  else if (startedAgain || state.model.id !== shown.model.id) choose(chosen);
+  if (!chosen) choose(state.stations[0]?.station ?? "");
+  else if (!names.has(chosen) || startedAgain || state.model.id !== shown.model.id) choose(chosen);
   else if (asked === chosen && state.detail) {
     const fresh = state.detail.sweeps.map(([arrival, time, channel, ...snr]) => ({ arrival, time, channel, snr }));
     sweeps = [...sweeps, ...fresh].filter(({ time }) => time > oldest - 2);
@@ -71,8 +81,13 @@ function remember(state, asked) {
   shown = state;
 }
 
+/** Text that has not changed is left alone, so that it can be selected, and is read aloud once. */
+function showText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
 function showTone(node, word) {
-  node.textContent = word.replace("_", " ");
+  showText(node, word.replace("_", " "));
   node.dataset.tone = TONES[word] ?? "bad";
 }
 
@@ -84,7 +99,7 @@ function fillTable(body, rows) {
     texts.forEach((text, column) => {
       const cell = row.cells[column] ?? row.insertCell();
       if (column === 1) showTone(cell, text);
-      else if (cell.textContent !== text) cell.textContent = cell.title = text;
+      else showText(cell, (cell.title = text ?? "–"));
     });
     return row;
   });
@@ -94,78 +109,96 @@ function showTables({ stations, routers }) {
   byId("count").textContent = stations.length || "";
   const texts = stations.map((s) => [s.station, s.status, s.rate.toFixed(1), `${s.age.toFixed(1)} s`]);
   fillTable(byId("stations"), texts).forEach((row, index) => {
-    const { station } = stations[index];
-    Object.assign(row, { tabIndex: 0, ariaSelected: station === chosen, onpointerdown: () => choose(station) });
-    row.onkeydown = ({ key }) => key === "Enter" && choose(station);
+    const { station, reason } = stations[index];
+    Object.assign(row, { tabIndex: 0, title: reason ?? "", ariaSelected: station === chosen, onclick: () => pick(station) });
+    row.onkeydown = ({ key }) => key === "Enter" && pick(station);
     row.style.setProperty("--colour", tracks.get(station).colour);
   });
-  const health = routers.map((r) => [r.id, r.state, r.rate?.toFixed(1), r.sectors?.toFixed(0), r.lost_frames?.toFixed(0)]);
-  fillTable(byId("routers"), health);
+  byId("router-count").textContent = routers.length;
+  fillTable(byId("routers"), routers.map(({ id, state, faults, rate, sectors, lost_frames }) => {
+    // A router may send well, and yet no longer fit the model.
+    const word = (TONES[state] === "good" && Object.values(faults)[0]) || state;
+    return [id, word, rate?.toFixed(1), sectors?.toFixed(0), lost_frames?.toFixed(0)];
+  }));
+}
+
+/** Each as its value, unit and digits. A model that gives no velocity answers with exactly zero. */
+function figures({ x, y, yaw, velocity, covariance, age, truth }) {
+  const speed = Math.hypot(...velocity);
+  return {
+    x: [x, "m"],
+    y: [y, "m"],
+    heading: yaw === null ? [] : [(yaw * 180) / Math.PI, "°", 0],
+    speed: speed === 0 && yaw === null ? [] : [speed, "m/s"],
+    radius: [ellipse(covariance).major, "m"],
+    last: truth ? [Math.hypot(truth[0] - x, truth[1] - y), "m"] : [age, "s", 1],
+  };
 }
 
 function showChosen(state) {
   const position = state.stations.find(({ station }) => station === chosen);
-  byId("detail").hidden = !position;
-  byId("snr-station").textContent = chosen;
+  const track = tracks.get(chosen) ?? { points: [], colour: COLOURS[0] };
+  byId("detail").hidden = !chosen;
+  byId("name").textContent = byId("snr-station").textContent = chosen;
+  showTone(byId("status"), position?.status ?? "not heard");
+  showText(byId("reason"), position?.reason ?? "");
+  byId("last-title").textContent = position?.truth ? "error" : "sweep age";
+  const known = position ? figures(position) : {};
+  for (const cell of document.querySelectorAll("dd")) {
+    const [value, unit = "", digits = 2] = known[cell.id] ?? [];
+    [cell.textContent, cell.dataset.unit] = [value?.toFixed(digits) ?? "–", unit];
+  }
+  byId("legend").style.setProperty("--accent", track.colour);
   const [low, high] = drawSnr(byId("snr"), state, sweeps.toSorted((a, b) => a.time - b.time));
   [byId("snr-low").textContent, byId("snr-high").textContent] = [low, `${high} dB`];
-  if (!position) return;
-  const track = tracks.get(chosen);
-  const error = position.truth ? track.points.findLast((point) => point.error !== undefined)?.error : undefined;
-  const figures = {
-    x: [position.x, "m"],
-    y: [position.y, "m"],
-    heading: [position.yaw === null ? null : (position.yaw * 180) / Math.PI, "°", 0],
-    speed: [Math.hypot(...position.velocity), "m/s"],
-    radius: [ellipse(position.covariance).major, "m"],
-    last: error === undefined ? [position.age, "s", 1] : [error, "m"],
-  };
-  for (const [id, [value, unit, digits = 2]] of Object.entries(figures)) {
-    byId(id).textContent = value === null ? "–" : value.toFixed(digits);
-    byId(id).dataset.unit = value === null ? "" : unit;
-  }
-  byId("last-title").textContent = error === undefined ? "sweep age" : "error";
-  byId("name").textContent = chosen;
-  byId("legend").style.setProperty("--accent", track.colour);
-  showTone(byId("status"), position.status);
   drawErrors(byId("errors"), track, state.now);
 }
 
 function show(state) {
   const streams = Object.entries(state.streams);
   const connected = streams.filter(([, word]) => word === "connected").length;
-  if (state.origin) showTone(byId("origin"), state.origin);
-  byId("link").textContent = `${connected} of ${streams.length} stream${streams.length > 1 ? "s" : ""} connected`;
-  byId("model").textContent = [state.model.map, state.model.id].filter(Boolean).join(" · ");
+  showTone(byId("origin"), state.origin ?? "waiting");
+  showText(byId("link"), `${connected} of ${streams.length} stream${streams.length > 1 ? "s" : ""} connected`);
+  byId("link").className = connected < streams.length ? "bad" : "quiet";
+  showText(byId("model"), [state.model.map, state.model.id].filter(Boolean).join(" · "));
   byId("clock").textContent = new Date(1000 * state.now).toLocaleString("sv");
-  byId("empty").textContent = state.stations.length ? "" : `No station heard yet on ${Object.keys(state.streams).join(", ")}`;
+  showText(byId("empty"), state.stations.length ? "" : `No station heard yet on ${Object.keys(state.streams).join(", ")}`);
   byId("truth-key").hidden = !state.stations.some(({ truth }) => truth);
   const refused = streams.filter(([, word]) => word === "refused").map(([address]) => `${address} refuses this service's keys`);
-  byId("notices").replaceChildren(...[...refused, ...state.notices].map((text) => element("p", {}, text)));
-  floor.draw(state, tracks, chosen, truth);
+  const notices = [...refused, ...state.notices];
+  if (byId("notices").textContent !== notices.join("")) byId("notices").replaceChildren(...notices.map((text) => element("p", {}, text)));
   showTables(state);
   showChosen(state);
+  floor.draw(state, tracks, chosen, truth);
+}
+
+/** Old positions must not pass for present ones. This runs by itself, since a request may hang. */
+function showAge() {
+  const age = (Date.now() - shownSince) / 1000;
+  byId("stale").hidden = age < STALE_SECONDS && !failure;
+  const since = new Date(shownSince).toLocaleTimeString("sv");
+  if (!byId("stale").hidden) showText(byId("stale-cause"), `The service has not answered since ${since}. ${failure}`);
+}
+
+/** A restarted service may have another map, or none. */
+async function followMap(state) {
+  if (JSON.stringify(state.floor) !== JSON.stringify(shown.floor)) {
+    floor.map = null;
+    if (state.floor) floor.setMap(await createImageBitmap(await (await ask("dashboard/floor.png")).blob()), state.floor);
+    floor.fit();
+  } else if (state.model.id !== shown.model.id) floor.extent = null;
 }
 
 async function refresh() {
-  const asked = chosen;
+  const [asked, since] = [chosen, Date.now()];
   const query = new URLSearchParams({ station: asked });
   if (sweeps.length) query.set("sweeps_after", Math.max(...sweeps.map(({ arrival }) => arrival)));
   if (truth.length) query.set("truth_after", truth.at(-1)[0]);
-  const response = await ask(`dashboard/state?${query}`);
-  if (response.status === 401) {
-    byId("login").showModal();
-    await new Promise((resolve) => byId("login").addEventListener("close", resolve, { once: true }));
-    return keepToken(byId("token").value);
-  }
-  const state = await response.json();
-  if (!response.ok) throw new Error(state.detail);
-  if (state.floor && !floor.map) {
-    floor.setMap(await createImageBitmap(await (await ask("dashboard/floor.png")).blob()), state.floor);
-  }
+  const state = await askJson(`dashboard/state?${query}`);
+  await followMap(state);
   remember(state, asked);
-  document.body.classList.remove("offline");
   show(state);
+  [shownSince, failure] = [since, ""];
   const unseeded = [chosen, ...tracks.keys()].find((name) => tracks.get(name)?.seeded === false);
   if (unseeded !== undefined) await seed(unseeded, tracks.get(unseeded));
 }
@@ -176,13 +209,16 @@ async function run() {
     else await refresh();
     setTimeout(run, 100);
   } catch (error) {
-    // Old positions must not pass for present ones.
-    document.body.classList.add("offline");
-    byId("link").textContent = `the service does not answer (${error.message})`;
+    failure = error.message;
+    tracks.forEach((track) => (track.seeded = false));
     setTimeout(run, 1000);
   }
 }
 
 byId("fit").onclick = () => floor.fit();
+byId("zoom-in").onclick = () => floor.move(ZOOM_STEP);
+byId("zoom-out").onclick = () => floor.move(1 / ZOOM_STEP);
+setInterval(showAge, 100);
+document.onvisibilitychange = showAge;
 drawColourKey(byId("snr-key"));
 run();

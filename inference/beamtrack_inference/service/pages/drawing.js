@@ -1,7 +1,7 @@
 // Canvas helpers and the colours that the charts share.
 
 export const SECONDS = 30;
-export const INK = { text: "#e6ebf3", quiet: "#8a97ab", line: "#232c3b", page: "#0b0f16" };
+export const INK = { text: "#e6ebf3", quiet: "#8a97ab", line: "#232c3b", page: "#0b0f16", bad: "#fb7185" };
 const CHI_SQUARE_95 = 5.991;
 
 /** A cleared context in CSS pixels, sharp on any screen. */

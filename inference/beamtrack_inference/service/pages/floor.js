@@ -5,17 +5,27 @@ import { INK, SECONDS, ellipse, label, roundUp, short, stroke, surface } from ".
 const MARGIN = 34;
 const TRAIL_PIECES = 12;
 const ELLIPSE_SECONDS = 2;
+const MOST_FULL_TRAILS = 4;
+const SHORT_TRAIL_SECONDS = 4;
 
 export class Floor {
   /** `view` is null while the whole floor is fitted, and { x, y, scale } once the user moves it. */
   constructor(canvas, onChoose) {
     Object.assign(this, { canvas, view: null, shown: null, extent: null, map: null, markers: [] });
-    canvas.addEventListener("wheel", (event) => this.zoom(event), { passive: false });
-    canvas.addEventListener("pointermove", ({ buttons, movementX, movementY }) => {
-      if (!buttons || !this.shown) return;
-      const { x, y, scale } = this.shown;
-      this.shown = this.view = { x: x - movementX / scale, y: y + movementY / scale, scale };
-    });
+    const pressed = new Map();
+    const offset = ({ offsetX, offsetY }) => [offsetX - canvas.clientWidth / 2, offsetY - canvas.clientHeight / 2];
+    canvas.addEventListener("wheel", (event) => {
+      event.preventDefault();
+      this.move(Math.exp(-event.deltaY / 500), offset(event));
+    }, { passive: false });
+    canvas.onpointerdown = (event) => pressed.set(event.pointerId, offset(event));
+    canvas.onpointerup = canvas.onpointerleave = ({ pointerId }) => pressed.delete(pointerId);
+    canvas.onpointermove = (event) => {
+      if (!pressed.has(event.pointerId)) return;
+      const before = grip(pressed);
+      const after = grip(pressed.set(event.pointerId, offset(event)));
+      this.move(after.span / before.span, before.centre, after.centre);
+    };
     canvas.addEventListener("click", ({ offsetX, offsetY }) => {
       const hit = this.markers.find(([x, y]) => Math.hypot(x - offsetX, y - offsetY) < 16);
       if (hit) onChoose(hit[2]);
@@ -26,14 +36,12 @@ export class Floor {
     this.view = this.extent = null;
   }
 
-  zoom(event) {
-    event.preventDefault();
+  /** Zoom by `factor`, and bring what lay at `from` to `to`: pixels right and down from the centre. */
+  move(factor, from = [0, 0], to = from) {
     if (!this.shown) return;
     const { x, y, scale: old } = this.shown;
-    const scale = Math.min(Math.max(old * Math.exp(-event.deltaY / 500), 0.01), 5000);
-    const [right, down] = [event.offsetX - this.canvas.clientWidth / 2, event.offsetY - this.canvas.clientHeight / 2];
-    const shift = 1 / old - 1 / scale;
-    this.shown = this.view = { x: x + right * shift, y: y - down * shift, scale };
+    const scale = Math.min(Math.max(old * factor, 0.01), 5000);
+    this.shown = this.view = { x: x + from[0] / old - to[0] / scale, y: y - from[1] / old + to[1] / scale, scale };
   }
 
   /** Recolour a ROS map for a dark page: walls light, free space faint, the unknown clear. */
@@ -83,17 +91,23 @@ export class Floor {
     const place = (east, north) => [width / 2 + (east - x) * scale, height / 2 - (north - y) * scale];
     this.drawGrid(pen, place, width, height);
     if (this.map) this.drawMap(pen, place, scale);
-    for (const [name, xy] of Object.entries(state.model.routers)) drawRouter(pen, name, place(...xy));
+    for (const [name, xy] of Object.entries(state.model.routers)) {
+      const faults = state.routers.find(({ id }) => id === name)?.faults ?? {};
+      drawRouter(pen, name, place(...xy), Object.keys(faults).length ? INK.bad : INK.text);
+    }
+    const colourOf = ({ station, status }) => (status === "lost" ? INK.quiet : tracks.get(station).colour);
     const ordered = state.stations.toSorted((a, b) => (a.station === chosen) - (b.station === chosen));
-    for (const { station } of ordered) drawTrail(pen, place, tracks.get(station), station === chosen, state.now);
+    for (const { station } of ordered) {
+      const { points, colour } = tracks.get(station);
+      const seconds = station === chosen || ordered.length <= MOST_FULL_TRAILS ? SECONDS : SHORT_TRAIL_SECONDS;
+      drawTrail(pen, place, points.filter(({ time }) => time > state.now - seconds), colour, station === chosen, state.now);
+    }
     if (tracks.has(chosen)) drawPastEllipses(pen, place, scale, tracks.get(chosen));
     pen.globalAlpha = 0.75;
     stroke(pen, truth.map(([, east, north]) => place(east, north)), INK.text, 1.25, [3, 5]);
     pen.globalAlpha = 1;
-    for (const position of ordered) {
-      const named = ordered.length <= 12 || position.station === chosen;
-      drawStation(pen, place, scale, position, tracks.get(position.station).colour, named);
-    }
+    for (const position of ordered) drawEllipse(pen, place, scale, position, colourOf(position), position.station === chosen);
+    for (const position of ordered) drawStation(pen, place, position, colourOf(position), ordered.length <= 12 || position.station === chosen);
     this.markers = ordered.map((position) => [...place(position.x, position.y), position.station]).reverse();
   }
 
@@ -127,18 +141,24 @@ export class Floor {
   }
 }
 
-function drawRouter(pen, name, [x, y]) {
+/** The middle of the first two pointers, and how far apart they are. One alone has a span of 1. */
+function grip(pointers) {
+  const [[x0, y0], [x1, y1] = [x0, y0]] = pointers.values();
+  return { centre: [(x0 + x1) / 2, (y0 + y1) / 2], span: Math.hypot(x1 - x0, y1 - y0) || 1 };
+}
+
+function drawRouter(pen, name, [x, y], colour) {
   for (const radius of [1.5, 6, 11]) {
     pen.beginPath();
     pen.arc(x, y + 4, radius, ...(radius < 2 ? [0, 7] : [-2.4, -0.74]));
-    Object.assign(pen, { strokeStyle: INK.text, lineWidth: 1.75 });
+    Object.assign(pen, { strokeStyle: colour, lineWidth: 1.75 });
     pen.stroke();
   }
-  label(pen, name, x, y + 17, INK.text, "center");
+  label(pen, name, x, y + 17, colour, "center");
 }
 
 /** In a few pieces, each fainter with age. Time spent lost leaves no trail. */
-function drawTrail(pen, place, { points, colour }, isChosen, now) {
+function drawTrail(pen, place, points, colour, isChosen, now) {
   const length = Math.ceil(points.length / TRAIL_PIECES);
   for (let first = 0; first < points.length - 1; first += length) {
     const piece = points.slice(first, first + length + 1).filter(({ status }) => status !== "lost");
@@ -152,34 +172,36 @@ function drawTrail(pen, place, { points, colour }, isChosen, now) {
 
 /** One every few seconds along the trail. Large ones would hide the floor, and are left out. */
 function drawPastEllipses(pen, place, scale, { points, colour }) {
-  Object.assign(pen, { fillStyle: `${colour}12`, strokeStyle: `${colour}40`, lineWidth: 1 });
+  Object.assign(pen, { strokeStyle: `${colour}40`, lineWidth: 1 });
   points.forEach(({ time, x, y, shape: { major, minor, angle } }, index) => {
     const due = Math.floor(time / ELLIPSE_SECONDS) > Math.floor(points[index - 1]?.time / ELLIPSE_SECONDS);
     if (!due || major * scale > 60) return;
     pen.beginPath();
     pen.ellipse(...place(x, y), major * scale, minor * scale, -angle, 0, 2 * Math.PI);
-    pen.fill();
     pen.stroke();
   });
 }
 
-function drawStation(pen, place, scale, position, ownColour, named) {
-  const { station, status, yaw, covariance, truth } = position;
-  const colour = status === "lost" ? INK.quiet : ownColour;
-  const [x, y] = place(position.x, position.y);
+/** Only the chosen station's is filled: several fills would wash out the floor. */
+function drawEllipse(pen, place, scale, { x, y, status, covariance }, colour, isChosen) {
   const { major, minor, angle } = ellipse(covariance);
   pen.beginPath();
-  pen.ellipse(x, y, major * scale, minor * scale, -angle, 0, 2 * Math.PI);
-  Object.assign(pen, { fillStyle: `${colour}26`, strokeStyle: `${colour}b0`, lineWidth: 1 });
+  pen.ellipse(...place(x, y), major * scale, minor * scale, -angle, 0, 2 * Math.PI);
+  Object.assign(pen, { fillStyle: `${colour}20`, strokeStyle: `${colour}${isChosen ? "c0" : "70"}`, lineWidth: 1 });
   pen.setLineDash(status === "tracking" ? [] : [4, 4]);
-  if (status !== "lost") pen.fill();
+  if (isChosen && status !== "lost") pen.fill();
   pen.stroke();
   pen.setLineDash([]);
+}
 
+function drawStation(pen, place, position, colour, named) {
+  const { station, status, yaw, truth } = position;
+  const [x, y] = place(position.x, position.y);
   if (truth) {
-    const [across, down] = place(truth[1], truth[2]);
-    stroke(pen, [[across - 4, down], [across + 4, down]], INK.text, 1.5);
-    stroke(pen, [[across, down - 4], [across, down + 4]], INK.text, 1.5);
+    const [across, down] = place(...truth);
+    stroke(pen, [[across, down], [x, y]], colour, 1, [1, 3]);
+    stroke(pen, [[across - 5, down], [across + 5, down]], colour, 2);
+    stroke(pen, [[across, down - 5], [across, down + 5]], colour, 2);
   }
 
   pen.save();
@@ -198,7 +220,9 @@ function drawStation(pen, place, scale, position, ownColour, named) {
     const text = status === "tracking" ? station : `${station} (${status.replace("_", " ")})`;
     pen.font = "600 12px Inter, system-ui, sans-serif";
     Object.assign(pen, { strokeStyle: INK.page, lineWidth: 4, textAlign: "left", textBaseline: "middle" });
-    pen.strokeText(text, x + 14, y - 16);
-    label(pen, text, x + 14, y - 16, colour);
+    const length = pen.measureText(text).width;
+    const left = x + 14 + length < pen.canvas.clientWidth ? x + 14 : x - 14 - length;
+    pen.strokeText(text, left, y - 16);
+    label(pen, text, left, y - 16, colour);
   }
 }
