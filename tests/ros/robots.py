@@ -47,6 +47,9 @@ def node(env, namespace, *arguments, **parameters):
                 status = child.wait(PATIENCE)
             finally:
                 child.kill()
+    # libfaketime leaves these behind, and would refuse a later process with the same id.
+    for name in ("faketime_shm", "sem.faketime_sem"):
+        Path(f"/dev/shm/{name}_{child.pid}").unlink(missing_ok=True)
     assert status == 0
 
 

@@ -116,6 +116,11 @@ class Recording(Database):
         """`poses` or `odometry`, by name."""
         return self._read_poses(kind, self.station(station), start, end)
 
+    def frame_of(self, kind: PoseKind, station: str) -> str | None:
+        """The frame of a station's poses or odometry, if it has any."""
+        sql = "SELECT frame FROM poses WHERE kind = ? AND station = ? LIMIT 1"
+        return next((row[0] for row in self._query(sql, (kind, station))), None)
+
     def events(self) -> list[Event]:
         rows = self._query("SELECT * FROM events ORDER BY time, rowid")
         with self._decoding():

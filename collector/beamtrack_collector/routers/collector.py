@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event as Flag
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.live_labels.inbox import Inbox
 from beamtrack_collector.records import Event
 from beamtrack_collector.routers import ring
 from beamtrack_collector.routers.health import Health, Status
@@ -35,10 +37,12 @@ def collect(
     overwrite: bool = False,
     stop: Flag | None = None,
     watcher: Watcher = lambda _: None,
+    labels: Inbox | None = None,
 ) -> Status:
     """Record for `seconds` or until `stop` is set. An earlier run at `output` is continued.
 
     `watcher` gets each event and, a few times a second, the status. It must not block.
+    The poses that robots leave in `labels` are stored with the sweeps.
     """
     if not seconds > 0:
         raise BeamtrackError(f"--seconds must be above 0, not {seconds:g}")
@@ -53,7 +57,7 @@ def collect(
         open_store(output, site, overwrite=overwrite) as store,
     ):
         publisher.map = site.map
-        run = _Run(site, Recorder(store, site), publisher, watcher)
+        run = _Run(site, Recorder(store, site), publisher, watcher, labels)
         status = run.until(seconds, stop or Flag())
     if not status.sweeps:
         causes = [f"{name}: {cause}" for name, cause in status.alarms.items()]
@@ -66,12 +70,20 @@ class _Run:
     """Everything but the polling happens in the caller's thread."""
 
     def __init__(
-        self, site: Site, recorder: Recorder, publisher: Publisher, watcher: Watcher
+        self,
+        site: Site,
+        recorder: Recorder,
+        publisher: Publisher,
+        watcher: Watcher,
+        labels: Inbox | None,
     ) -> None:
         self._recorder, self._publisher = recorder, publisher
         self._clock, self._watcher = recorder.clock, watcher
         self._started = self._clock()
         self._health = Health(site, self._started)
+        self._labels = labels
+        if labels:
+            labels.begin(self._clock, continued=bool(recorder.cursors))
         self._reports: SimpleQueue[Report] = SimpleQueue()
         self._pollers = [
             Poller(site, router, recorder.cursors.get(router.name), self._clock, self._reports.put)
@@ -147,6 +159,8 @@ class _Run:
                 )
         self._handle_reports(0)
         self._record_event(Event(now, "stop"))
+        if self._labels:
+            self._labels.wait_for_last_batches()
         return self._commit()
 
     def _mark_gap(self, router: str, since: float, until: float, what: str) -> None:
@@ -159,11 +173,23 @@ class _Run:
         status, events = self._health.status(self._clock())
         for event in events:
             self._record_event(event)
+        if self._labels:
+            status = self._take_labels(self._labels, status)
         if lock := self._recorder.commit():
             self._record_event(lock)
         self._publisher.publish_health(status.routers)
         self._watcher(status)
         return status
+
+    def _take_labels(self, labels: Inbox, status: Status) -> Status:
+        """Returns the status with the labels' alarms."""
+        labels.stations = [station.name for station in status.stations]
+        stretches, events = labels.take()
+        store = self._recorder.store
+        store.add_labels(stretches)
+        for event in events:
+            self._record_event(event)
+        return replace(status, alarms=status.alarms | labels.alarms(store.unstored))
 
     def _record_event(self, event: Event) -> None:
         self._recorder.add_event(event)

@@ -13,6 +13,7 @@ from typing import Any
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_replaceable, require_writable, whole_file
+from beamtrack_collector.live_labels.labeller import Stretch
 from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.recording.database import log_of
 from beamtrack_collector.records import Event, Sweeps
@@ -48,6 +49,9 @@ class Store:
         self._recording: _Writer | None = None
         self._sweeps: list[Sweeps] = []
         self._events: list[Event] = []
+        self._labels: dict[tuple[str, str, float], Stretch] = {}
+        self.unstored: dict[str, str] = {}
+        """Why a station's labels were left out."""
         self.metadata: dict[str, Any] = {}
         """As an earlier run left it."""
         self._changes: dict[str, Any] = {}
@@ -63,6 +67,10 @@ class Store:
         self._sweeps += [sweeps] if len(sweeps) else []
         self._events += events
         self._changes = metadata
+
+    def add_labels(self, stretches: list[Stretch]) -> None:
+        """A stretch takes the place of a waiting one that begins with it."""
+        self._labels |= {(each.station, each.kind, each.span[0]): each for each in stretches}
 
     def commit(self) -> bool:
         """Write all that was added in one transaction. False if another program holds the lock."""
@@ -81,7 +89,7 @@ class Store:
         return True
 
     def finish(self) -> None:
-        if self._recording and (self._sweeps or self._events):
+        if self._recording and (self._sweeps or self._events or self._labels):
             self._recording.wait_for_locks(LAST_WAIT_SECONDS)
             if not self.commit():
                 raise self._rescue(self._recording, "another program keeps it locked")
@@ -124,7 +132,18 @@ class Store:
                 recording.add_event(event)
             for key, value in self._changes.items():
                 recording.set_metadata(key, value)
-        self._sweeps, self._events = [], []
+            for stretch in self._labels.values():
+                self._write_labels(recording, stretch)
+        self._sweeps, self._events, self._labels = [], [], {}
+
+    def _write_labels(self, recording: RecordingWriter, stretch: Stretch) -> None:
+        station, kind, span, poses = stretch
+        if (stored := recording.frame_of(kind, station)) in (None, poses.frame):
+            recording.replace_poses(station, poses, kind, span)
+        else:
+            self.unstored[station] = (
+                f"the robot's frame is {poses.frame!r}, and the recording has {kind} in {stored!r}"
+            )
 
     def _rescue(self, recording: _Writer, cause: str) -> BeamtrackError:
         """Save everything under another name, and give the error that ends the run."""

@@ -19,6 +19,7 @@ from beamtrack_inference.service.app import create_app
 from beamtrack_inference.service.feed import Feed
 from beamtrack_inference.service.floor import read_floor
 from beamtrack_inference.service.swap import ModelWatcher, file_stamp, load_and_try
+from beamtrack_inference.service.web import listen, url_of
 
 log = logging.getLogger("beamtrack")
 
@@ -60,7 +61,7 @@ def open_service(
     with ExitStack() as stack:
         subscriber = stack.enter_context(Subscriber(streams, keys))
         feed = Feed(loaded, subscriber, origin, allow_simulated=allow_simulated)
-        listener = stack.enter_context(_listen(host.strip("[]"), port))
+        listener = stack.enter_context(listen(host.strip("[]"), port))
         watcher = ModelWatcher(model, stamp, feed)
         watcher.start()
         stack.callback(watcher.stop)
@@ -75,9 +76,7 @@ def open_service(
             ws_per_message_deflate=False,
             timeout_graceful_shutdown=2,
         )
-        name = f"[{host.strip('[]')}]" if ":" in host else host
-        url = f"http://{name}:{listener.getsockname()[1]}"
-        yield Service(url, feed, uvicorn.Server(config), listener)
+        yield Service(url_of(host, listener), feed, uvicorn.Server(config), listener)
 
 
 def run_alone(service: Service) -> None:
@@ -90,16 +89,3 @@ def run_alone(service: Service) -> None:
     # A full collection would walk every imported module while positions wait.
     gc.freeze()
     service.run()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise BeamtrackError(
-            f"cannot listen on {host}:{port}: {cause}; choose another --port or --host"
-        ) from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from rclpy.node import Node
-from rclpy.qos import qos_profile_system_default
 from std_srvs.srv import Empty
 
 from .api.answers import TRUSTED, Position
@@ -26,6 +25,7 @@ MIN_PERIOD = 0.04
 """Seconds between requests. Faster odometry goes in batches."""
 IDLE_PERIOD = 0.1
 """Seconds between positions while there is no odometry."""
+START_DEPTH = 10
 PLANAR_AXES = (0, 1, 5)
 """x, y and yaw, among the six of a ROS covariance."""
 
@@ -51,7 +51,7 @@ class Localizer(Worker):
         self._answered: Sample | None = None
         robot.on_odometry.append(lambda _: self._moved.set())
         node.create_subscription(
-            PoseWithCovarianceStamped, "initialpose", self._take_start, qos_profile_system_default
+            PoseWithCovarianceStamped, "initialpose", self._take_start, START_DEPTH
         )
         if settings.mode == "localize":  # otherwise it is AMCL's to offer
             node.create_service(Empty, "reinitialize_global_localization", self._take_reset)

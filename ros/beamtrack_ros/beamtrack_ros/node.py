@@ -12,6 +12,7 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from .api.errors import BeamtrackError
+from .labeller import Labeller
 from .localizer import Localizer
 from .robot import Robot
 from .settings import declare_settings
@@ -59,7 +60,9 @@ class Diagnostics:
 def run(node: Node, stop: threading.Event) -> None:
     settings = declare_settings(node)
     robot = Robot(node, settings)
-    workers: list[Worker] = [Localizer(node, settings, robot)]
+    workers: list[Worker] = [] if settings.mode == "label" else [Localizer(node, settings, robot)]
+    if settings.mode == "label" or settings.collect_url:
+        workers.append(Labeller(settings, robot))
     Diagnostics(node, settings.station, workers)
     executor = SingleThreadedExecutor()
     executor.add_node(node)

@@ -12,7 +12,7 @@ from .api.answers import Origin
 from .api.client import DEFAULT_URL
 from .api.errors import BeamtrackError
 
-CHOICES = {"mode": ("localize", "recover"), "origin": get_args(Origin)}
+CHOICES = {"mode": ("localize", "recover", "label"), "origin": get_args(Origin)}
 WANTED = {bool: "true or false", float: "a number", str: "text"}
 
 
@@ -20,6 +20,7 @@ WANTED = {bool: "true or false", float: "a number", str: "text"}
 class Settings:
     station: str = ""
     url: str = DEFAULT_URL
+    collect_url: str = ""
     token_file: str = ""
     origin: Origin = "live"
     mode: str = "localize"
