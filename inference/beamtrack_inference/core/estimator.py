@@ -110,8 +110,8 @@ class Follower(Protocol):
     def start_at(self, pose: Floats, covariance: Floats) -> None:
         """Begin from x, y and heading, with this (3, 3) covariance, and not from nothing."""
 
-    def follow(self, window: Window) -> tuple[Estimates, Verdict]:
-        """Take in the window's new sweeps, and give a forecast."""
+    def follow(self, window: Window, most: int | None = None) -> tuple[Estimates, Verdict]:
+        """Take in the window's new sweeps, or only the `most` last to arrive. Give a forecast."""
 
 
 Advance = Callable[[int], None]

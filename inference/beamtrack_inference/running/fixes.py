@@ -159,6 +159,8 @@ class Job:
     """The sweeps of the 30 s up to the newest."""
     odometry: Poses
     memory: Memory
+    most: int | None = None
+    """How many new sweeps the referee has time for, if not all."""
 
     @classmethod
     def at(cls, arrival: float, sweeps: Observations, odometry: Poses, memory: Memory) -> Self:
@@ -201,7 +203,7 @@ def _check(model: Model, job: Job) -> tuple[Estimates | None, Verdict]:
     estimates, verdict = None, Verdict()
     if follower := job.memory.advance(model, job.newest):
         window = Window(job.recent, job.odometry if model.estimator.uses_odometry else NO_ODOMETRY)
-        estimates, verdict = follower.follow(window)
+        estimates, verdict = follower.follow(window, job.most)
         stamps = window.odometry.time
         driven = verdict.wheels and len(stamps) > 0 and job.arrival - stamps[-1] <= ODOMETRY_GAP
         estimates.covariance[:] *= model.calibration(smooth=False, odometry=driven)

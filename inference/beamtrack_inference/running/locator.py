@@ -6,6 +6,7 @@ import time
 from array import array
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from math import inf, isfinite
 from typing import Any
@@ -33,6 +34,9 @@ RATE_SECONDS = 5.0
 BATCH = 16
 """A larger one is no quicker, and ONNX Runtime keeps a megabyte for each of its windows."""
 PIECE_SWEEPS = 128
+LIVE_SWEEPS = 300
+"""The most that the referees take in one live update, which lasts about a millisecond for each.
+Without a limit, a service that is overloaded would fall further behind with every update."""
 RESET = Verdict("warming_up", "it was reset, and no sweep has come since")
 KNOWN_POSE = np.diag([0.25, 0.25, 0.07])
 """The covariance that RViz gives a pose that is set by hand."""
@@ -62,7 +66,7 @@ class Locator:
     ) -> None:
         self.model, self.origin, self.now = model, origin, now
         self.histories: dict[str, History] = {}
-        self.counts: Counter[str] = Counter(solved=0, failed=0, unusable=0, refused=0)
+        self.counts: Counter[str] = Counter(solved=0, failed=0, unusable=0, refused=0, thinned=0)
         self._starts: dict[str, tuple[float, Memory]] = {}
         """For stations not heard yet: when they told their pose, by the monotonic clock, and it."""
         self._lock = threading.RLock()
@@ -122,16 +126,17 @@ class Locator:
     def update(self, *, every_arrival: bool) -> list[str]:
         """Solve all that is pending in batches, or only each station's latest. Say who moved."""
         waiting = {name: h for name, h in self.histories.items() if h.pending}
-        queues = []
+        queues, most = [], None if every_arrival else max(LIVE_SWEEPS // max(len(waiting), 1), 1)
         for history in waiting.values():
             # What a second collector sends late counts from now, never for a time gone by.
             floor = history.fixes[-1].arrival if history.fixes else -inf
             arrivals = sorted({max(arrival, floor) for arrival in history.pending}, reverse=True)
             queues.append((history, arrivals if every_arrival else arrivals[:1]))
+            self.counts["thinned"] += most is not None and len(history.pending) > most
             history.pending = []
         turns = [(history, arrival) for history, queue in queues for arrival in reversed(queue)]
         for first in range(0, len(turns), BATCH):
-            self._solve(turns[first : first + BATCH])
+            self._solve(turns[first : first + BATCH], most)
         for history in waiting.values():
             if history.sweeps is not None:
                 newest = history.sweeps.time[-1]
@@ -182,9 +187,9 @@ class Locator:
         with self._lock:
             self.histories = {}
 
-    def _solve(self, turns: list[tuple[History, float]]) -> None:
+    def _solve(self, turns: list[tuple[History, float]], most: int | None) -> None:
         jobs = [
-            Job.at(arrival, h.sweeps, h.odometry, h.memory)
+            replace(Job.at(arrival, h.sweeps, h.odometry, h.memory), most=most)
             for h, arrival in turns
             if h.sweeps is not None
         ]

@@ -9,6 +9,7 @@ import pytest
 
 from beamtrack_collector.records import Poses, Sweeps
 from beamtrack_inference.core.model import load_model
+from beamtrack_inference.models.tracker.filter import Filter
 from beamtrack_inference.running import locator as module
 from beamtrack_inference.running.locator import Locator, OutOfRangeError, UnknownStationError
 from tests.services import sweeps_until
@@ -64,6 +65,19 @@ def test_stations_are_limited_and_silent_ones_make_room(locator, monkeypatch):
     locator.histories["a"].heard -= 201
     locator.add_sweeps(sweeps_until(NOW, 2, "c"))
     assert [station.id for station in locator.stations()] == ["b", "c"]
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_only_a_live_backlog_is_thinned_to_the_newest_sweeps(locator, monkeypatch, live):
+    taken, step, sweeps = [], Filter.step, sweeps_until(NOW)
+    monkeypatch.setattr(module, "LIVE_SWEEPS", 20)
+    monkeypatch.setattr(Filter, "step", lambda *args: taken.append(args[2]) or step(*args))
+    for name in "ab":
+        locator.merge(locator.admit(name), sweeps)
+    locator.update(every_arrival=not live)
+    assert taken == 2 * (sweeps[-10:] if live else sweeps).arrival.tolist()
+    assert locator.counts["thinned"] == 2 * live
+    assert locator.position("b").age == 0
 
 
 def test_a_silent_station_expires(locator):

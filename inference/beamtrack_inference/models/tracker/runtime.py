@@ -117,11 +117,12 @@ class Follower:
     def start_at(self, pose: Floats, covariance: Floats) -> None:
         self._start = pose - np.append(self._tracker.origin, 0), covariance
 
-    def follow(self, window: Window) -> tuple[Estimates, Verdict]:
+    def follow(self, window: Window, most: int | None = None) -> tuple[Estimates, Verdict]:
         sweeps, latency = window.sweeps, self._tracker.latency
         keys = sweeps.time + 1j * sweeps.channel
         new = (self._used.take(self._used.searchsorted(keys), mode="clip") != keys).nonzero()[0]
         self._used, new = keys, new[sweeps.arrival[new].argsort(kind="stable")]
+        new = new[-most:] if most else new
         if self._filter is None:
             self._filter = Filter(self._tracker.setup, sweeps.time.item(new[0]) - latency)
             if self._start:
