@@ -1,30 +1,34 @@
-"""Draws a recording's route, its coverage and its SNRs over time."""
+"""Draws the routes and the coverage of recordings, and one recording's SNRs over time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import shorten
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.ticker import LogFormatter
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_own_output, whole_file
+from beamtrack_collector.overview.coverage import Coverage
+from beamtrack_collector.overview.floor_plot import (
+    MapImage,
+    cell_for,
+    draw_routes_and_coverage,
+    routes_of,
+)
 from beamtrack_collector.overview.summary import link_chunks
 from beamtrack_collector.overview.text import DIRECTIONS
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording
-from beamtrack_collector.records import POSE_RATE, Floats, Poses
+from beamtrack_collector.records import Floats, Sweeps
 
 CREATOR = "beamtrack info --plot"
 TIME_BINS = 900
 MIN_BIN_SECONDS = 2
-CELLS = 40
-"""Along the longer side of the floor."""
-MIN_CELL_METRES = 0.05
 MAX_LINKS = 8
-MAX_ROUTE_POINTS = 40_000
+MAX_TITLE_LENGTH = 120
 
 
 @dataclass
@@ -35,85 +39,69 @@ class _BinnedSnr:
     counts: Floats
 
 
+class _SnrOverTime:
+    def __init__(self, recording: Recording) -> None:
+        self._start, end = recording.span or (0.0, 0.0)
+        self.duration, self.sectors = max(end - self._start, 1.0), np.array(recording.sectors)
+        self._bins = int(np.clip(self.duration / MIN_BIN_SECONDS, 1, TIME_BINS))
+        self.links: dict[str, _BinnedSnr] = {}
+        self.left_out: set[str] = set()
+
+    def add(self, link: Sweeps) -> None:
+        ends, bins = (link.station[0], link.router[0]), self._bins
+        sender, receiver = ends if link.sender[0] == "station" else ends[::-1]
+        title = f"{sender} at {receiver} {DIRECTIONS.get(link.direction[0], '')}"
+        if title not in self.links and len(self.links) == MAX_LINKS:
+            self.left_out.add(title)
+            return
+        binned = self.links.setdefault(title, _BinnedSnr(*np.zeros((2, bins, len(self.sectors)))))
+        time_bin = np.minimum((link.time - self._start) / self.duration * bins, bins - 1)
+        used, firsts = np.unique(time_bin.astype(int), return_index=True)
+        snr = link.snr_of(self.sectors)
+        binned.sums[used] += np.add.reduceat(np.nan_to_num(snr), firsts)
+        binned.counts[used] += np.add.reduceat(np.isfinite(snr), firsts, dtype=np.int64)
+
+
 def plot(
-    recording: Recording,
+    recordings: Sequence[Recording],
     path: Path,
     station: str | None = None,
     progress: Progress = lambda share, note: None,
     *,
+    floor: MapImage | None = None,
     overwrite: bool = False,
 ) -> None:
-    """The file's ending chooses its format: .png, .svg or .pdf."""
+    """The file's ending chooses its format: .png, .svg or .pdf. Only one recording gets SNRs."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise BeamtrackError(f"{path}: end the plot's name in .png, .svg or .pdf")
     require_own_output(path, CREATOR.encode(), overwrite=overwrite)
-    stations = recording.stations
-    if station or not stations:
-        stations = [recording.station(station)]
-    routes = {name: _thinned(recording.poses(name)) for name in stations}
-    routes = {name: route for name, route in routes.items() if len(route)}
-    start, end = recording.span or (0.0, 0.0)
-    duration, sectors = max(end - start, 1.0), np.array(recording.sectors)
-    edges = _cell_edges(list(routes.values()))
-    coverage = np.zeros((len(edges[0]) - 1, len(edges[1]) - 1))
-    binned: dict[str, _BinnedSnr] = {}
-    bins, left_out = int(np.clip(duration / MIN_BIN_SECONDS, 1, TIME_BINS)), set()
-    for link, poses in link_chunks(recording, station, progress):
-        places = poses.at(link.time[link.well_dated]).xy
-        coverage += np.histogram2d(places[:, 0], places[:, 1], edges)[0]
-        ends = link.station[0], link.router[0]
-        sender, receiver = ends if link.sender[0] == "station" else ends[::-1]
-        title = f"{sender} at {receiver} {DIRECTIONS.get(link.direction[0], '')}"
-        if title not in binned and len(binned) == MAX_LINKS:
-            left_out.add(title)
-            continue
-        link_snr = binned.setdefault(title, _BinnedSnr(*np.zeros((2, bins, len(sectors)))))
-        time_bin = np.minimum((link.time - start) / duration * bins, bins - 1).astype(int)
-        used, firsts = np.unique(time_bin, return_index=True)
-        snr = link.snr_of(sectors)
-        link_snr.sums[used] += np.add.reduceat(np.nan_to_num(snr), firsts)
-        link_snr.counts[used] += np.add.reduceat(np.isfinite(snr), firsts, dtype=np.int64)
+    routes = routes_of(recordings, station)
+    coverage = Coverage(cell_for(routes))
+    snr = _SnrOverTime(recordings[0]) if len(recordings) == 1 else None
+    for recording in recordings:
+        for link, poses in link_chunks(recording, station, progress):
+            coverage.add(poses.at(link.time[link.well_dated]))
+            if snr:
+                snr.add(link)
 
+    names = [
+        each.path.name + (" (simulated)" if each.metadata.get("origin") == "simulated" else "")
+        for each in recordings
+    ]
     with mpl.rc_context({"text.parse_math": False}), whole_file(path, overwrite=True) as scratch:
-        heights = [4.5 if routes else 0.4, 0.6 + 1.5 * len(binned)]
+        heights = [6.2 if routes else 0.4, *([0.6 + 1.5 * len(snr.links)] if snr else [])]
         figure = Figure((12, sum(heights)), layout="constrained")
-        top, bottom = figure.subfigures(2, squeeze=False, height_ratios=heights)[:, 0]
-        simulated = " (simulated)" if recording.metadata.get("origin") == "simulated" else ""
-        top.suptitle(f"{recording.path.name}{simulated}{'' if routes else ': no poses'}")
+        parts = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+        title = shorten(", ".join(names), MAX_TITLE_LENGTH, placeholder=" ...")
+        parts[0].suptitle(title + ("" if routes else ": no poses"))
         if routes:
-            _draw_route_and_coverage(top, routes, edges, coverage)
-        _draw_snr(bottom, binned, sectors, duration)
-        if left_out:
-            bottom.suptitle(f"{len(left_out)} more links are not drawn: choose a --station")
+            draw_routes_and_coverage(parts[0], routes, coverage, floor)
+        if snr:
+            _draw_snr(parts[1], snr.links, snr.sectors, snr.duration)
+            if snr.left_out:
+                more = len(snr.left_out)
+                parts[1].suptitle(f"{more} more links are not drawn: choose a --station")
         figure.savefig(scratch, dpi=110, metadata={"Creator": CREATOR})
-
-
-def _thinned(poses: Poses) -> Floats:
-    """(n, 2) Some of the positions, and NaN at each hole so that no line is drawn across it."""
-    stride = len(poses) // MAX_ROUTE_POINTS + 1
-    holes = np.flatnonzero(np.diff(poses.time[::stride]) > (stride + 0.5) / POSE_RATE)
-    return np.insert(poses.xy[::stride], holes + 1, np.nan, axis=0)
-
-
-def _cell_edges(routes: list[Floats]) -> list[Floats]:
-    points = np.concatenate(routes or [np.zeros((1, 2))])
-    low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
-    cell = max((high - low).max() / CELLS, MIN_CELL_METRES)
-    return [np.arange(a - cell, b + 2 * cell, cell) for a, b in zip(low, high, strict=True)]
-
-
-def _draw_route_and_coverage(
-    figure: SubFigure, routes: dict[str, Floats], edges: list[Floats], coverage: Floats
-) -> None:
-    left, right = figure.subplots(1, 2, sharex=True, sharey=True)
-    lines = [left.plot(*route.T, linewidth=0.6)[0] for route in routes.values()]
-    left.legend(lines, list(routes), fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
-    norm = LogNorm(1, max(coverage.max(), 10))
-    cells = right.pcolormesh(*edges, np.ma.masked_equal(coverage.T, 0), norm=norm)
-    label = f"sweeps in a cell of {edges[0][1] - edges[0][0]:.2f} m"
-    figure.colorbar(cells, label=label, format=LogFormatter())
-    left.set(title="Route", xlabel="x (m)", ylabel="y (m)", aspect="equal")
-    right.set(title="Coverage", xlabel="x (m)", aspect="equal")
 
 
 def _draw_snr(

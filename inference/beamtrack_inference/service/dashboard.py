@@ -1,7 +1,6 @@
 """The pages at / and /docs, and all that the dashboard draws in one answer."""
 
 from math import inf
-from pathlib import Path
 from typing import Any
 from zlib import crc32
 
@@ -16,14 +15,8 @@ from beamtrack_inference.running.locator import Locator
 from beamtrack_inference.service.feed import Feed
 from beamtrack_inference.service.floor import Floor
 from beamtrack_inference.service.routes import answer
+from beamtrack_inference.service.web import PAGES, page_files
 
-PAGES = Path(__file__).with_name("pages")
-MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
 TRUTH_SECONDS = 1.0
 """An older reference pose is not shown as the truth."""
 MAX_DRAWN_SWEEPS = 2_000
@@ -31,14 +24,12 @@ MAX_DRAWN_SWEEPS = 2_000
 
 def dashboard_routes(feed: Feed, floor: Floor | None) -> APIRouter:
     routes, locator = APIRouter(include_in_schema=False), feed.locator
-    pages = {path.name: path.read_bytes() for path in PAGES.iterdir() if path.suffix in MEDIA_TYPES}
+    page_file = page_files(PAGES)
     placed = floor and {"origin": floor.origin, "size": floor.size, "checksum": crc32(floor.png)}
 
     @routes.get("/pages/{name}")
     async def page(name: str) -> Response:
-        if name not in pages:
-            raise HTTPException(404)
-        return Response(pages[name], 200, PAGE_HEADERS, MEDIA_TYPES[Path(name).suffix])
+        return page_file(name)
 
     @routes.get("/")
     async def dashboard() -> Response:

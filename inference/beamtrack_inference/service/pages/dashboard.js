@@ -3,17 +3,11 @@
 import { drawColourKey, drawErrors, drawSnr } from "./charts.js";
 import { SECONDS, ellipse } from "./drawing.js";
 import { Floor } from "./floor.js";
-import { ask, askJson, byId, element } from "./page.js";
+import { ask, askJson, byId } from "./page.js";
+import { TONES, fillTable, showAge, showNotices, showText, showTone, wireZoom } from "./status.js";
 
 const COLOURS = ["#4cc9f0", "#f9a05c", "#b794f6", "#6ee7a8", "#f783ac", "#f5e16b", "#7c9cff", "#5eead4"];
-const TONES = {
-  live: "good", replay: "warn", simulated: "info",
-  tracking: "good", warming_up: "info", coasting: "warn", lost: "bad",
-  ok: "good", replayed: "good", slow: "warn", silent: "warn", connecting: "warn",
-  waiting: "quiet", "no report": "quiet", "not heard": "quiet",
-};
 const STALE_SECONDS = 1.5;
-const ZOOM_STEP = 1.5;
 
 const [tracks, colours] = [new Map(), new Map()];
 export const floor = new Floor(byId("floor"), pick);
@@ -81,30 +75,6 @@ function remember(state, asked) {
   shown = state;
 }
 
-/** Text that has not changed is left alone, so that it can be selected, and is read aloud once. */
-function showText(node, text) {
-  if (node.textContent !== text) node.textContent = text;
-}
-
-function showTone(node, word) {
-  showText(node, word.replace("_", " "));
-  node.dataset.tone = TONES[word] ?? "bad";
-}
-
-/** Rows are kept and rewritten, so that a click does not land on a row that was just replaced. */
-function fillTable(body, rows) {
-  while (body.rows.length > rows.length) body.deleteRow(-1);
-  return rows.map((texts, index) => {
-    const row = body.rows[index] ?? body.insertRow();
-    texts.forEach((text, column) => {
-      const cell = row.cells[column] ?? row.insertCell();
-      if (column === 1) showTone(cell, text);
-      else showText(cell, (cell.title = text ?? "–"));
-    });
-    return row;
-  });
-}
-
 function showTables({ stations, routers }) {
   byId("count").textContent = stations.length || "";
   const texts = stations.map((s) => [s.station, s.status, s.rate.toFixed(1), `${s.age.toFixed(1)} s`]);
@@ -165,19 +135,10 @@ function show(state) {
   showText(byId("empty"), state.stations.length ? "" : `No station heard yet on ${Object.keys(state.streams).join(", ")}`);
   byId("truth-key").hidden = !state.stations.some(({ truth }) => truth);
   const refused = streams.filter(([, word]) => word === "refused").map(([address]) => `${address} refuses this service's keys`);
-  const notices = [...refused, ...state.notices];
-  if (byId("notices").textContent !== notices.join("")) byId("notices").replaceChildren(...notices.map((text) => element("p", {}, text)));
+  showNotices([...refused, ...state.notices]);
   showTables(state);
   showChosen(state);
   floor.draw(state, tracks, chosen, truth);
-}
-
-/** Old positions must not pass for present ones. This runs by itself, since a request may hang. */
-function showAge() {
-  const age = (Date.now() - shownSince) / 1000;
-  byId("stale").hidden = age < STALE_SECONDS && !failure;
-  const since = new Date(shownSince).toLocaleTimeString("sv");
-  if (!byId("stale").hidden) showText(byId("stale-cause"), `The service has not answered since ${since}. ${failure}`);
 }
 
 /** A restarted service may have another map, or none. */
@@ -215,10 +176,8 @@ async function run() {
   }
 }
 
-byId("fit").onclick = () => floor.fit();
-byId("zoom-in").onclick = () => floor.move(ZOOM_STEP);
-byId("zoom-out").onclick = () => floor.move(1 / ZOOM_STEP);
-setInterval(showAge, 100);
-document.onvisibilitychange = showAge;
+wireZoom(floor);
+document.onvisibilitychange = () => showAge("service", shownSince, STALE_SECONDS, failure);
+setInterval(document.onvisibilitychange, 100);
 drawColourKey(byId("snr-key"));
 run();
