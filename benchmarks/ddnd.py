@@ -23,10 +23,12 @@ from torch import Tensor
 
 from beamtrack_collector.lab.offline import write_recording
 from beamtrack_inference.core.dataset import Dataset, split
-from beamtrack_inference.core.estimator import Weights
+from beamtrack_inference.core.estimator import Weights, Window
 from beamtrack_inference.core.kinds import Options
-from beamtrack_inference.models.ddnd.default.bins import LIVE_BINS, bin_windows
-from beamtrack_inference.models.ddnd.default.network import Network
+from beamtrack_inference.core.odometry import NO_ODOMETRY
+from beamtrack_inference.models.ddnd.default.bins import LIVE_BINS
+from beamtrack_inference.models.ddnd.default.estimator import DefaultEstimator
+from beamtrack_inference.models.ddnd.default.network import INPUTS, Network
 from beamtrack_inference.models.ddnd.ode import Solver
 from beamtrack_inference.models.ddnd.onnx_graph import Graph
 from beamtrack_inference.models.ddnd.paper.recipe import BATCH, PaperRecipe
@@ -34,6 +36,7 @@ from beamtrack_inference.models.ddnd.paper.sequences import padded
 from beamtrack_inference.models.ddnd.recipe import tensors
 from beamtrack_inference.models.ddnd.runtime import load
 from beamtrack_inference.models.ddnd.training import descend, fit, network_of
+from beamtrack_inference.training.fitting import fit_unchecked
 from beamtrack_inference.training.gathering import gather
 from benchmarks.pages import table
 from benchmarks.solvers import EulerEncoder, peers
@@ -113,7 +116,8 @@ def forecast(dataset: Dataset, weights: Weights, stations: int) -> list[str]:
     windows = [sweeps.between(end - context, end) for end in ends]
     if isinstance(network, Network):
         graph = Graph(weights.arrays["live"])
-        feed = bin_windows(windows, ends, network.scales.step, LIVE_BINS)
+        unaided = [Window(window, NO_ODOMETRY) for window in windows]
+        feed = DefaultEstimator(weights).feeder.feed(unaided, ends, LIVE_BINS)
         inputs = tensors(feed)
     else:
         graph, steps = Graph(weights.arrays["graph"]), [network.layout.steps(w) for w in windows]
@@ -124,7 +128,7 @@ def forecast(dataset: Dataset, weights: Weights, stations: int) -> list[str]:
     def in_torch(solver: Solver) -> np.ndarray:
         if isinstance(network, Network):
             network.encoder_solver = network.latent_solver = solver
-            return network.live(**inputs)[..., :2].numpy()
+            return network.live(*(inputs[name] for name in INPUTS))[..., :2].numpy()
         network.solver = solver
         return network(**inputs)[0].numpy()
 
@@ -139,7 +143,7 @@ def main() -> None:
         material = gather([path])
     dataset = split(material.inputs, material.segments)
     paper = fit(dataset, PAPER, lambda *_: None)
-    default = fit(dataset, replace(PAPER, recipe="default"), lambda *_: None)
+    default = fit_unchecked(material, replace(PAPER, recipe="default")).weights
     rows = [[f"Published model: a training step, {BATCH} windows", *training_step(dataset, paper)]]
     for name, weights in (("Published", paper), ("Default", default)):
         for stations, title in ((1, "one station"), (STATIONS, f"{STATIONS} stations at once")):

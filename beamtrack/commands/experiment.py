@@ -4,8 +4,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 NAMES = (
-    "On a recording: baselines, window, supervision, day, extrapolation, corners, latent, or "
-    "`paper` for all. On generated data: rolled-walk, sensor-field, antenna-table, "
+    "On a recording: baselines, window, supervision, day, extrapolation, corners, latent, "
+    "ablation, or `paper` for all. On generated data: rolled-walk, sensor-field, antenna-table, "
     "perturbed-priors, or `label-free` for all."
 )
 

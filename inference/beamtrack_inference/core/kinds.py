@@ -11,6 +11,7 @@ from beamtrack_collector.records import Poses
 from beamtrack_inference.core.dataset import Dataset
 from beamtrack_inference.core.estimator import Estimator, Weights
 
+Part = Literal["encoder ODE", "latent ODE", "waveform decoder"]
 _PAPER, _RNNS = "ddnd --recipe paper", ("rnn-delta", "rnn-decay")
 TAKEN_ONLY_BY = {
     "recipe": (_PAPER,),
@@ -22,6 +23,7 @@ TAKEN_ONLY_BY = {
     "solver": (_PAPER,),
     "anchors": ("label-free",),
     "start_from": ("ddnd",),
+    "without": ("ddnd",),
 }
 """The options that only some models take, and those models."""
 
@@ -43,6 +45,8 @@ class Options:
     anchors: Poses | None = None
     start_from: Weights | None = None
     solver: Literal["fixed", "dopri5"] = "fixed"
+    without: Part | None = None
+    """A part of the default DDND that a study leaves out."""
 
     def check(self) -> None:
         """Refuse an unknown kind, and an option that would have no effect."""

@@ -1,9 +1,9 @@
-"""The studies of the DDND paper: which variants each compares, and on what."""
+"""The studies of the DDND paper, and one of our own: which variants each compares, and on what."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
-from beamtrack_inference.core.kinds import Options
+from beamtrack_inference.core.kinds import Options, Part
 
 QUICK_EFFORT = {"paper": 0.08, "ddnd": 0.08, "tracker": 0.25, "svr": 0.2, "fcnn": 0.3}
 """The share of its training that each kind of model gets under --quick."""
@@ -75,4 +75,8 @@ STUDIES: dict[str, list[Entry]] = {
     ],
     "corners": [replace(entry, cropped=True) for entry in (*_BASELINES, _REGULAR, *_OURS)],
     "latent": [_DENSE],
+    "ablation": [
+        Entry("ddnd", Options("ddnd")),
+        *(Entry(f"without the {part}", Options("ddnd", without=part)) for part in get_args(Part)),
+    ],
 }

@@ -10,7 +10,7 @@ from math import exp
 import numpy as np
 
 from beamtrack_api.answers import Status
-from beamtrack_collector.records import BREAK_SECONDS, Floats
+from beamtrack_collector.records import BREAK_SECONDS, Floats, wrap_angle
 from beamtrack_inference.core.estimator import Estimates, Verdict, interpolate
 from beamtrack_inference.core.model import Model
 
@@ -36,11 +36,13 @@ def status_at(age: float, verdict: Verdict, *, reckoned: bool = False) -> tuple[
 
 def held_against(own: Estimates, referee: Estimates) -> tuple[Estimates, Floats]:
     """A model's estimates with the spread of the referee's belief about them; and how far apart."""
-    columns = np.column_stack([referee.xy, referee.covariance.reshape(-1, 4)])
+    heading = np.cos(referee.yaw), np.sin(referee.yaw), referee.yaw_variance
+    columns = np.column_stack([referee.xy, *heading, referee.covariance.reshape(-1, 4)])
     beside = interpolate(own.time, referee.time, columns)
-    miss = own.xy - beside[:, :2]
-    covariance = beside[:, 2:].reshape(-1, 2, 2) + miss[:, :, None] * miss[:, None]
-    return replace(own, covariance=covariance), np.hypot(*miss.T)
+    miss, (cos, sin, yaw_variance) = own.xy - beside[:, :2], beside[:, 2:5].T
+    covariance = beside[:, 5:].reshape(-1, 2, 2) + miss[:, :, None] * miss[:, None]
+    yaw_variance = yaw_variance + wrap_angle(own.yaw - np.arctan2(sin, cos)) ** 2
+    return replace(own, covariance=covariance, yaw_variance=yaw_variance), np.hypot(*miss.T)
 
 
 def never_surer(estimates: Estimates, newest: float) -> Estimates:

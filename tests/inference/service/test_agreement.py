@@ -76,7 +76,7 @@ def test_the_service_agrees_with_predict_and_imports_no_torch(kind, tmp_path):
     write_recording(drive, 40, routers=2, stations=2, seed=2)
     with replayed(model, drive, log) as hold:
         compare(hold, model, drive)
-    assert load_model(model).estimator.uses_odometry == (kind == "tracker")
+    assert load_model(model).estimator.uses_odometry == (kind != "knn")
     imported = {line.split()[-1] for line in log.read_text().splitlines()}
     assert "numpy" in imported
     assert "torch" not in imported

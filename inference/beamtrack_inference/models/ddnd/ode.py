@@ -53,6 +53,18 @@ class Dynamics(nn.Module):
         return Field(self.inner, self.bias, self.outer * self.gain)
 
 
+class ControlledDynamics(Dynamics):
+    """A field with a control input: the state's last columns, which stay as they are."""
+
+    def __init__(self, size: int, controls: int, hidden: int, gain: float) -> None:
+        super().__init__(size + controls, hidden, gain)
+        self.size, self.controls = size, controls
+
+    def field(self) -> Field:
+        outer = pad(self.outer[:, : self.size], (0, self.controls))
+        return Field(self.inner, self.bias, outer * self.gain)
+
+
 class ClockedDynamics(Dynamics):
     """A field that also depends on time (equations 9 and 15). Time is the state's last column."""
 

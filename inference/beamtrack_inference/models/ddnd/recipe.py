@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -16,7 +15,6 @@ Module = TypeVar("Module", bound=nn.Module)
 class Recipe(Protocol[Module]):
     network: Module
     steps: int
-    rng: np.random.Generator
     optimizer: torch.optim.Optimizer
     averaged_share: float
     """Weights are averaged over about this share of the steps so far."""

@@ -7,19 +7,17 @@ from dataclasses import replace
 from math import inf, isfinite
 from typing import Any
 
-import numpy as np
 import torch
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.progress import Progress
-from beamtrack_collector.records import Floats
 from beamtrack_inference.core.dataset import Dataset
-from beamtrack_inference.core.estimator import Weights, Window
+from beamtrack_inference.core.estimator import Weights
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.core.threads import one_thread
-from beamtrack_inference.models.ddnd.default.estimator import DefaultEstimator
-from beamtrack_inference.models.ddnd.default.network import Network, Scales
+from beamtrack_inference.models.ddnd.default.network import Network
 from beamtrack_inference.models.ddnd.default.recipe import DefaultRecipe
+from beamtrack_inference.models.ddnd.default.scales import Scales
 from beamtrack_inference.models.ddnd.paper.networks import RNN, PublishedDDND, published_network
 from beamtrack_inference.models.ddnd.paper.recipe import PaperRecipe
 from beamtrack_inference.models.ddnd.paper.sequences import Layout
@@ -29,8 +27,9 @@ from beamtrack_inference.models.ddnd.runtime import load
 PARAMETER = "parameter."
 """Begins the name of each array that holds a torch parameter, from which training can go on."""
 VALIDATIONS = 40
-REFIT_BELOW_SWEEPS = 6_000
-REFIT_EFFORT = 0.06
+REFIT_EFFORT = 0.1
+BRIEF_STEPS = 300
+"""A training of no more steps is not worth an export in advance."""
 
 
 def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
@@ -45,7 +44,8 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
         recipe: Recipe[Any] = (DefaultRecipe if default else PaperRecipe)(dataset, options)
         if options.start_from:
             _restore(recipe.network, options.start_from)
-        _check_export(recipe)
+        if recipe.steps > BRIEF_STEPS:
+            _check_export(recipe)
         findings = _optimise(recipe, progress)
         network = recipe.network.cpu().requires_grad_(False)
         exported = recipe.export()
@@ -54,42 +54,21 @@ def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
 
 
 def refit(weights: Weights, dataset: Dataset, options: Options, progress: Progress) -> Weights:
-    """A short recording may pass some places only in its validation blocks: learn those too."""
-    sweeps = sum(len(segment.sweeps) for segment in dataset.whole)
+    """Some places may lie only in the validation part: learn those too, from the whole field."""
     if (
         weights.settings["design"] != "default"
         or weights.findings["interrupted"]
         or options.effort < 1
         or not dataset.validation
-        or sweeps > REFIT_BELOW_SWEEPS
     ):
         return weights
     everything = replace(dataset, train=dataset.whole, validation=[])
-    briefly = replace(options, start_from=weights, effort=REFIT_EFFORT)
-    refitted = fit(everything, briefly, progress)
+    refitted = fit(everything, replace(options, start_from=weights, effort=REFIT_EFFORT), progress)
     if refitted.findings["interrupted"]:
         return weights
-    # The calibration was found before, and a closer fit shrinks the stated errors more than the
-    # true ones. So the ellipses get back the size that they had on the validation part.
-    widening = np.exp(_log_sizes(weights, dataset) - _log_sizes(refitted, dataset))
-    return Weights(
-        refitted.arrays,
-        refitted.settings | {"widening": np.maximum(widening, 1).tolist()},
-        weights.findings | {"refit_steps": refitted.findings["steps"]},
+    return replace(
+        refitted, findings=weights.findings | {"refit_steps": refitted.findings["steps"]}
     )
-
-
-def _log_sizes(weights: Weights, dataset: Dataset) -> Floats:
-    """The mean logarithm of the ellipses' areas at the validation sweeps, live and smooth."""
-    estimator = DefaultEstimator(weights)
-    live, smooth = [], []
-    for segment in dataset.validation:
-        sweeps, odometry = segment.sweeps, segment.odometry
-        windows = [Window(sweeps.between(t - estimator.context, t), odometry) for t in sweeps.time]
-        live += [forecast.covariance[0] for forecast in estimator.forecast(windows)]
-        smooth += list(estimator.smooth(sweeps, odometry, sweeps.time).covariance)
-    sizes: Floats = np.linalg.slogdet([live, smooth]).logabsdet.mean(axis=1) / 2
-    return sizes
 
 
 def network_of(weights: Weights) -> Network | PublishedDDND | RNN:
@@ -114,7 +93,7 @@ def _check_device(name: str) -> None:
 
 def _check_export(recipe: Recipe[Any]) -> None:
     """Export and load the untrained network, so that a failure to do so costs no training."""
-    untrained, random_state = copy(recipe), recipe.rng.bit_generator.state
+    untrained = copy(recipe)
     untrained.network = deepcopy(recipe.network).cpu().requires_grad_(False)
     try:
         load(untrained.export())
@@ -124,7 +103,6 @@ def _check_export(recipe: Recipe[Any]) -> None:
             f"torch {torch.__version__} cannot export this model to ONNX ({cause}), so nothing "
             "was trained; install the versions in requirements.lock"
         ) from error
-    recipe.rng.bit_generator.state = random_state  # the export draws an example batch
 
 
 def _restore(network: torch.nn.Module, earlier: Weights) -> None:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -6,10 +7,11 @@ from beamtrack_collector.lab.offline import write_recording
 from beamtrack_inference.core.dataset import split
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.models.ddnd.training import fit
+from beamtrack_inference.models.tracker.training import fit_both
 from beamtrack_inference.training.gathering import gather
 
 OPTIONS = {
-    "default": Options(effort=0.05),
+    "default": Options(effort=0.06),
     "paper": Options(recipe="paper", effort=0.07),
     "rnn-delta": Options("rnn-delta", effort=0.07),
     "rnn-decay": Options("rnn-decay", effort=0.07),
@@ -24,8 +26,17 @@ def material(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def dataset(material):
-    return split(material.inputs, material.segments)
+def refereed():
+    def give(dataset, effort=0.02):
+        referee = fit_both(dataset, Options("tracker", effort=effort), lambda *_: None)[0]
+        return replace(dataset, referee=referee)
+
+    return give
+
+
+@pytest.fixture(scope="session")
+def dataset(material, refereed):
+    return refereed(split(material.inputs, material.segments), effort=0.2)
 
 
 @pytest.fixture(scope="session")

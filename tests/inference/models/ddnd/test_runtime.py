@@ -8,11 +8,13 @@ import pytest
 from onnx import TensorProto, helper
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.lab.simulation import simulate
 from beamtrack_collector.records import wrap_angle
 from beamtrack_inference.core.estimator import Window
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.core.odometry import NO_ODOMETRY
-from beamtrack_inference.models.ddnd.default.bins import LIVE_BINS, SMOOTH_BINS, bin_windows
+from beamtrack_inference.models.ddnd.default.bins import LIVE_BINS, SMOOTH_BINS
+from beamtrack_inference.models.ddnd.default.network import INPUTS
 from beamtrack_inference.models.ddnd.ode import Adaptive
 from beamtrack_inference.models.ddnd.onnx_graph import Graph
 from beamtrack_inference.models.ddnd.paper.sequences import padded
@@ -45,12 +47,12 @@ def test_the_default_graphs_agree_with_torch_and_a_tight_solve(trained, unseen, 
     network, parts = network_of(weights), windows(unseen, load(weights).context)
     if solver:
         network.encoder_solver = network.latent_solver = solver
-    ends, step = [part.time[-1] for part in parts], network.scales.step
-    feed = bin_windows(parts, ends, step, LIVE_BINS)
-    assert farthest(Graph(weights.arrays["live"])(feed)[0], network.live(**tensors(feed))) < metres
-    feed = bin_windows(parts, ends, step, SMOOTH_BINS)
-    served = Graph(weights.arrays["smooth"])(feed)[0]
-    assert farthest(served, network.smooth(**tensors(feed))[0]) < metres
+    ends, driven = [part.time[-1] for part in parts], [Window(p, unseen.odometry) for p in parts]
+    for name, bins in (("live", LIVE_BINS), ("smooth", SMOOTH_BINS)):
+        feed = load(weights).feeder.feed(driven, ends, bins)
+        rows = getattr(network, name)(*(tensors(feed)[key] for key in INPUTS))
+        served = Graph(weights.arrays[name])(feed)[0]
+        assert farthest(served, rows if name == "live" else rows[0]) < metres
 
 
 @pytest.mark.parametrize(
@@ -101,6 +103,18 @@ def test_the_default_model_gives_heading_velocity_and_a_look_ahead(trained, unse
     moved = np.array([f.xy[-1] - f.xy[0] for f in ahead])
     driven = np.array([np.subtract(*truth.at(f.time[[-1, 0]]).xy) for f in ahead])
     assert np.abs(moved - driven).mean() < np.abs(driven).mean() * 0.7
+
+
+def test_odometry_makes_the_default_model_better_also_on_a_route_it_never_drove(trained, material):
+    drive = simulate(150, seed=3, routers=2, rate=1.0, route="awkward")
+    sweeps, truth = material.inputs.observe(drive.sweeps), drive.poses["robot1"]
+    estimator, ends = load(trained("default")), sweeps.time[60:-5:5]
+
+    def error(odometry):
+        found = estimator.forecast([Window(sweeps.between(t - 30, t), odometry) for t in ends])
+        return np.median(np.hypot(*([f.xy[0] for f in found] - truth.at(ends).xy).T))
+
+    assert error(drive.odometry["robot1"]) < min(0.8 * error(NO_ODOMETRY), 1.0)
 
 
 def test_a_forecast_is_whole_and_does_not_depend_on_the_batch(weights, unseen):

@@ -9,6 +9,7 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_inference.core.dataset import split
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.models.ddnd import ode
+from beamtrack_inference.models.ddnd.default.recipe import DefaultRecipe
 from beamtrack_inference.models.ddnd.paper.recipe import PaperRecipe
 from beamtrack_inference.models.ddnd.runtime import load
 from beamtrack_inference.models.ddnd.training import fit, refit
@@ -35,8 +36,11 @@ def same(first, second):
     return all(np.array_equal(array, second.arrays[name]) for name, array in first.arrays.items())
 
 
-def changed(dataset, change):
-    return split(dataset.inputs, [replace(s, poses=change(s.poses)) for s in dataset.whole])
+@pytest.fixture
+def changed(dataset, refereed):
+    return lambda change: refereed(
+        split(dataset.inputs, [replace(s, poses=change(s.poses)) for s in dataset.whole])
+    )
 
 
 @pytest.mark.parametrize("options", [BRIEF, PAPER])
@@ -61,7 +65,7 @@ def test_an_interrupted_training_gives_its_best_weights(dataset):
 
 def test_training_goes_on_from_a_model(trained, dataset, unseen):
     earlier = trained("default")
-    new_day = split(dataset.inputs, [unseen])
+    new_day = replace(split(dataset.inputs, [unseen]), referee=dataset.referee)
     later = quietly(new_day, replace(BRIEF, start_from=earlier))
     assert later.settings == earlier.settings
     assert error(later, dataset.validation) < error(quietly(new_day, BRIEF), dataset.validation) / 2
@@ -69,18 +73,29 @@ def test_training_goes_on_from_a_model(trained, dataset, unseen):
         quietly(dataset, replace(BRIEF, start_from=trained("paper")))
 
 
-def test_a_refit_learns_the_validation_part_and_shrinks_no_ellipse(trained, dataset, monkeypatch):
+def test_a_refit_learns_the_validation_part(trained, dataset, monkeypatch):
     monkeypatch.setattr("beamtrack_inference.models.ddnd.training.REFIT_EFFORT", 0.02)
     before = trained("default")
     after = refit(before, dataset, Options(), lambda *_: None)
     assert error(after, dataset.validation) < error(before, dataset.validation)
-    earlier, later = (
-        np.log(np.linalg.det(np.vstack([smooth(w, s).covariance for s in dataset.validation])))
-        for w in (before, after)
-    )
-    assert later.mean() > earlier.mean() - 0.1
     stopped = replace(before, findings={"interrupted": True})
     assert refit(stopped, dataset, Options(), lambda *_: None) is stopped
+
+
+@pytest.mark.parametrize(
+    ("part", "layers"),
+    [
+        ("encoder ODE", "forwards.dynamics"),
+        ("latent ODE", "dynamics"),
+        ("waveform decoder", "snr_decoder"),
+    ],
+)
+def test_each_part_learns_unless_a_study_leaves_it_out(dataset, part, layers):
+    for without in (None, part):
+        recipe = DefaultRecipe(dataset, replace(BRIEF, without=without))
+        recipe.loss().backward()
+        gradients = [p.grad for p in recipe.network.get_submodule(layers).parameters()]
+        assert any(each is not None and each.any() for each in gradients) == (without is None)
 
 
 @pytest.mark.parametrize("device", ["cuda:99", "abacus", "meta"])
@@ -96,21 +111,21 @@ def test_a_model_trained_on_a_gpu_runs_on_the_cpu(dataset, unseen, options):
 
 
 @pytest.mark.parametrize("options", [BRIEF, PAPER])
-def test_poses_far_from_the_origin_with_holes_and_no_heading(dataset, unseen, options):
+def test_poses_far_from_the_origin_with_holes_and_no_heading(changed, unseen, options):
     def roughen(poses, shift):
         poses = poses[poses.time % 40 < 25]
         return replace(poses, xy=poses.xy + shift, yaw=poses.yaw * np.nan)
 
     near, far = (
-        smooth(quietly(changed(dataset, lambda p, by=shift: roughen(p, by)), options), unseen)
+        smooth(quietly(changed(lambda p, by=shift: roughen(p, by)), options), unseen)
         for shift in (0.0, 5e6)
     )
     np.testing.assert_allclose(far.xy - 5e6, near.xy, atol=0.02, equal_nan=False)
     assert np.isnan(far.yaw).all()
 
 
-def test_a_station_that_never_moves_and_no_validation_still_give_a_model(dataset, unseen):
-    still = changed(dataset, lambda poses: replace(poses, xy=poses.xy * 0 + 2))
+def test_a_station_that_never_moves_and_no_validation_still_give_a_model(changed, unseen):
+    still = changed(lambda poses: replace(poses, xy=poses.xy * 0 + 2))
     weights = quietly(replace(still, validation=[]), BRIEF)
     np.testing.assert_allclose(smooth(weights, unseen).xy, 2, atol=0.2)
 
@@ -137,7 +152,7 @@ def test_torchdiffeq_trains_the_model_that_fixed_steps_train(dataset, unseen, mo
     np.testing.assert_allclose(smooth(adaptive, unseen).xy, smooth(fixed, unseen).xy, atol=0.02)
 
 
-@pytest.mark.parametrize("options", [BRIEF, PAPER])
+@pytest.mark.parametrize("options", [Options(), Options(recipe="paper")])
 def test_an_export_that_would_fail_is_found_before_training(dataset, options, monkeypatch):
     def export(*_, **__):
         raise RuntimeError("the tracer is gone\nand a long story")

@@ -6,13 +6,11 @@ from torch import Tensor, nn
 
 from beamtrack_collector.records import Floats
 from beamtrack_inference.models.ddnd.default.network import EMBEDDING, Decoded
+from beamtrack_inference.models.ddnd.default.path_fit import Routers
 
 PLACES = 96
 POSE_WEIGHTS = (1.0, 1.0, 0.2)
-"""Of position, velocity and heading."""
-LIKELIHOOD_WEIGHT = 0.005
-FREEDOM = 6
-"""Degrees of freedom of the Student-t errors."""
+"""Of position, velocity and heading. Lengths count in spreads of the training poses."""
 
 
 class Places(nn.Module):
@@ -43,23 +41,38 @@ class Places(nn.Module):
         return weighted_mean(entropy, ~xy[..., 0].isnan())
 
 
-def pose_loss(pose: Decoded, truth: Tensor, weight: Tensor) -> Tensor:
-    """Distances for the estimates, and Student-t likelihoods for the stated uncertainties."""
+def pose_loss(pose: Decoded, truth: Tensor, weight: Tensor, spread: float) -> Tensor:
     known = ~truth[..., ::2].isnan() * weight[..., None]
     error = torch.cat([pose.xy, pose.velocity, pose.heading], -1) - truth.nan_to_num()
     squares = error.square()
     distances = (squares[..., ::2] + squares[..., 1::2] + 1e-5).sqrt()
+    weights = distances.new_tensor(POSE_WEIGHTS) / distances.new_tensor([spread, spread, 1])
+    return (distances * weights * known).sum() / known[..., 0].sum().clamp(min=1)
 
-    dx, dy = error.detach()[..., 0], error.detach()[..., 1]
-    turn = distances.detach()[..., 2]
-    scaled = torch.stack([dx, dy - pose.shear[..., 0] * dx, turn], -1) * (-pose.log_sigma).exp()
-    x, y, yaw = scaled.square().unbind(-1)
-    log_x, log_y, log_yaw = pose.log_sigma.unbind(-1)
-    position = log_x + log_y + (FREEDOM + 2) / 2 * ((x + y) / FREEDOM).log1p()
-    heading = log_yaw + (FREEDOM + 1) / 2 * (yaw / FREEDOM).log1p()
-    surprise = torch.stack([position, torch.zeros_like(position), heading], -1)
-    terms = distances * distances.new_tensor(POSE_WEIGHTS) + LIKELIHOOD_WEIGHT * surprise
-    return (terms * known).sum() / known[..., 0].sum().clamp(min=1)
+
+def fitted_loss(pose: Tensor, truth: Tensor, weight: Tensor, spread: float) -> Tensor:
+    """Of (..., 3) poses after the path fit."""
+    heading = torch.stack([pose[..., 2].cos(), pose[..., 2].sin()], -1)
+    return pose_loss(
+        Decoded(pose[..., :2], truth[..., 2:4].nan_to_num(), heading, pose, pose),
+        truth,
+        weight,
+        spread,
+    )
+
+
+def bearing_loss(
+    azimuth: Tensor, log_precision: Tensor, truth: Tensor, channel: Tensor, routers: Routers
+) -> Tensor:
+    """Under Cauchy's distribution, since a reflection may point anywhere."""
+    x, y, _, _, cos, sin = truth.nan_to_num().unbind(1)
+    ahead, left = routers.antenna
+    east = routers.x[channel] - x - (cos * ahead - sin * left)
+    north = routers.y[channel] - y - (sin * ahead + cos * left)
+    miss = azimuth[:, 0] - north.atan2(east) + routers.spins[channel] * sin.atan2(cos)
+    log_precision, square = log_precision[:, 0].clamp(min=0), 2 - 2 * miss.cos()
+    cost = (log_precision.exp() * square).log1p() - log_precision / 2
+    return weighted_mean(cost, ~truth[:, 0].isnan())
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

@@ -1,29 +1,40 @@
-"""Training windows for the default model, made anew for each step so that none is seen twice."""
+"""Training windows for the default model, made anew for each step so that none is seen twice.
+
+Most are drawn from the radio field along a path. The rest hold recorded sweeps, with what the field
+cannot explain. All get the faults of another day.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from beamtrack_collector.records import BREAK_SECONDS, Flags, Floats, Integers, Poses, Singles
+from beamtrack_collector.records import Flags, Floats, Integers, Singles
 from beamtrack_inference.core.dataset import Segment
-from beamtrack_inference.models.ddnd.default.bins import SMOOTH_BINS, Feed, binned
-from beamtrack_inference.models.ddnd.default.network import Scales
+from beamtrack_inference.core.estimator import Weights
+from beamtrack_inference.field.interface import FADING
+from beamtrack_inference.field.storage import load_field
+from beamtrack_inference.models.ddnd.default.bearings import Bearings
+from beamtrack_inference.models.ddnd.default.bins import SMOOTH_BINS, Feed, binned, controls
+from beamtrack_inference.models.ddnd.default.drives import TICKS, Drives
+from beamtrack_inference.models.ddnd.default.scales import Scales
 
-NEIGHBOURS = 16
-SWEEPS_PER_BIN = 6
+SWEEPS_PER_BIN = 5
 """Faster recordings are thinned to this mean, which bounds the cost of a step."""
-LEVERS = (0.0, 0.03, 0.1, 0.3, 1.0)
-"""Moves that may change a sweep as much as a turn of one radian does."""
-REBUILT_SHARE = 0.6
-PACE_SIGMA = 0.1
-MAX_SWEEPS_LOST = 0.4
-MAX_SECTORS_LOST = 0.3
-OUTAGE_SHARE = 0.1
+RECORDED_SHARE, MADE_UP_SHARE, MADE_UP_SHARE_ON_ROUTE = 0.15, 0.55, 0.15
+MAX_SWEEPS_LOST, MAX_SECTORS_LOST = 0.3, 0.15
+OUTAGE_SHARE = 0.06
 """Of windows, for a silence of up to half the window and for the loss of one channel."""
-GAIN_SIGMA, NOISE_SIGMA = 0.3, 0.15
-"""As shares of the spread of all SNRs."""
+GAIN_SIGMA, NOISE_SIGMA = 0.12, 0.06
+"""Of a channel's drift, and of a sector's. As shares of the spread of all SNRs."""
+FADING_SIGMA, FADING_BINS, BLOCKED_SHARE, BLOCKED = 0.35, 3.0, 0.05, (1.0, 5.0)
+"""Fading is a natural logarithm that changes every few bins. At times it is a person in the way."""
+FIELD_ERROR = np.array([0.12, 0.12, 0.012])
+"""How far from the true pose a sweep is drawn: in radii, and in radians."""
+DRIVEN_SHARE, DROPOUT_SHARE = 0.55, 0.15
+"""Of windows, those with odometry; and of those, the ones in which it starts or stops."""
+SCALE_SIGMA, VEER_SIGMA = 0.015, 0.002
+"""Of odometry: as a share, and in radians a second."""
 
 
 @dataclass(frozen=True)
@@ -33,101 +44,122 @@ class Batch:
     """(sweeps,) Ascending."""
     age: Floats
     """(sweeps,) In bins, at the end of the sweep's window; descending within a window."""
-    end: Floats
-    """(windows,) On the sampler's clock."""
-    pace: Floats
-    """(windows,) Recorded seconds per bin."""
+    paths: Floats
+    """(windows, ticks, 3) The truth, as `Drives` gives it."""
+
+    def truth(self, window: Integers, age: Floats) -> Singles:
+        """(..., 6) Position, velocity per bin, cosine and sine; NaN where unknown."""
+        now, before, after = (
+            poses_at(self.paths, window, age + shift) for shift in (0, 0.25, -0.25)
+        )
+        velocity, yaw = 2 * (after - before)[..., :2], now[..., 2:]
+        return np.concatenate(
+            [now[..., :2], velocity, np.cos(yaw), np.sin(yaw)], -1, dtype=np.float32
+        )
+
+
+def poses_at(paths: Floats, window: Integers, age: Floats) -> Floats:
+    """(..., 3) So many bins before the end of a path; NaN past it."""
+    place = (paths.shape[1] - 1) - age * TICKS
+    tick = np.clip(place.astype(np.int64), 0, paths.shape[1] - 2)
+    share = np.where(age >= -0.25, place - tick, np.nan)[..., None]
+    return np.asarray(paths[window, tick] * (1 - share) + paths[window, tick + 1] * share)
 
 
 class Sampler:
-    """All segments on one clock, far enough apart that no window holds two."""
-
     def __init__(
-        self, segments: Sequence[Segment], scales: Scales, rng: np.random.Generator
+        self,
+        segments: Sequence[Segment],
+        scales: Scales,
+        referee: Weights,
+        rng: np.random.Generator,
     ) -> None:
-        self.scales, self.rng = scales, rng
-        lengths = np.array([segment.end - segment.start for segment in segments])
-        starts = np.cumsum(lengths + 4 * BREAK_SECONDS) - lengths
-        moved = [(part, start - part.start) for part, start in zip(segments, starts, strict=True)]
-        self.time = np.concatenate([part.sweeps.time + shift for part, shift in moved])
+        self.scales, self.rng, settings = scales, rng, referee.settings
+        self._field, self._latency = load_field(referee), settings["latency"]
+        self._radius, self._route = settings["tuning"]["radius"], settings["tuning"]["route"]
+        self._shift = np.append(np.subtract(scales.origin, settings["origin"]), 0)
+        self.bearings = Bearings.of(self._field, scales.channels)
+        self.drives = Drives(
+            segments, np.array(scales.origin), scales.step, SMOOTH_BINS, self._radius, rng
+        )
+        shifted = zip(segments, self.drives.shifts, strict=True)
+        self.time = np.concatenate([part.sweeps.time + shift for part, shift in shifted])
         self.channel = np.concatenate([part.sweeps.channel for part in segments])
         self.snr = np.concatenate([part.sweeps.snr for part in segments])
-        self.poses = Poses.from_rows(
-            np.concatenate([part.poses.shifted(shift).rows() for part, shift in moved])
-        )
-        self.poses.xy[:] = (self.poses.xy - scales.origin) / scales.spread
-        rate = len(self.time) / max(lengths.sum(), scales.step) * scales.step
-        self.kept = min(1.0, SWEEPS_PER_BIN / rate)
-        self.sweeps_per_bin = rate * self.kept
-        self._find_neighbours()
-
-    def _find_neighbours(self) -> None:
-        """For each pose the nearest sweep of each channel, and for each sweep those around it."""
-        at_sweeps = self.poses.at(self.time)
-        self.neighbours = np.tile(np.arange(len(self.time), dtype=np.int32)[:, None], NEIGHBOURS)
-        self.nearest = np.full((len(self.poses), self.scales.channels), -1, dtype=np.int32)
-        for channel in range(self.scales.channels):
-            rows = np.flatnonzero((self.channel == channel) & ~np.isnan(at_sweeps.xy[:, 0]))
-            if len(rows) < NEIGHBOURS:
-                continue
-            lever = min(LEVERS, key=lambda arm: self._unlikeness(at_sweeps, rows, arm))
-            tree = KDTree(_points(at_sweeps[rows], lever))
-            self.neighbours[rows] = rows[tree.query(tree.data, NEIGHBOURS)[1]]
-            self.nearest[:, channel] = rows[tree.query(_points(self.poses, lever))[1]]
-
-    def _unlikeness(self, at_sweeps: Poses, rows: Integers, lever: float) -> float:
-        """How much sweeps differ from their neighbours on other passes, if heading counts so."""
-        odd = self.time[rows] // BREAK_SECONDS % 2 == 1
-        if odd.all() or not odd.any():
-            return -lever
-        ours, theirs = rows[odd][:: 1 + len(rows) // 4000], rows[~odd]
-        _, found = KDTree(_points(at_sweeps[theirs], lever)).query(_points(at_sweeps[ours], lever))
-        differences = np.abs(self.snr[ours] - self.snr[theirs[found]])
-        return float(np.nansum(differences) / max(1, np.isfinite(differences).sum()))
+        seconds = sum(segment.end - segment.start for segment in segments)
+        rate = len(self.time) / max(seconds, scales.step) * scales.step
+        self._kept = min(1.0, SWEEPS_PER_BIN / rate)
+        self.sweeps_per_bin = rate * self._kept
 
     def draw(self, windows: int) -> Batch:
-        rng = self.rng
-        pace = self.scales.step * np.exp(rng.normal(0, PACE_SIGMA, windows))
-        end = self._ends(pace)
-        # A rebuilt window takes its path from one place and the rhythm of its sweeps from another.
-        rebuilt = rng.random(windows) < REBUILT_SHARE
-        rhythm_end = np.where(rebuilt, self._ends(pace), end)
-        first = np.searchsorted(self.time, rhythm_end - pace * SMOOTH_BINS, "right")
-        counts = np.searchsorted(self.time, rhythm_end, "right") - first
+        step, drives = self.scales.step, self.drives
+        recorded = round(RECORDED_SHARE * windows)
+        made_up = round((MADE_UP_SHARE_ON_ROUTE if self._route else MADE_UP_SHARE) * windows)
+        # Every window takes the rhythm of its sweeps from the recording.
+        ends = drives.ends(windows)
+        changed = drives.changed(windows - recorded - made_up, route=self._route)
+        paths = np.concatenate([drives.recorded(ends[:recorded]), drives.made_up(made_up), changed])
+        first = np.searchsorted(self.time, ends - step * SMOOTH_BINS, "right")
+        counts = np.searchsorted(self.time, ends, "right") - first
         window = np.arange(windows).repeat(counts)
         row = np.arange(len(window)) + (first - np.cumsum(counts) + counts)[window]
-        age = (rhythm_end[window] - self.time[row]) / pace[window]
+        age, channel = (ends[window] - self.time[row]) / step, self.channel[row]
+        pose = poses_at(paths, window, age + self._latency / step)
+        kept = self._received(window, age, channel, windows) & ~np.isnan(pose).any(axis=1)
+        window, age, channel, pose = window[kept], age[kept], channel[kept], pose[kept]
 
-        time = end[window] - age * pace[window]
-        pose = np.minimum(np.searchsorted(self.poses.time, time - 0.05), len(self.poses) - 1)
-        nearest = self.nearest[pose, self.channel[row]]
-        usable = ~rebuilt[window] | ((np.abs(self.poses.time[pose] - time) < 0.1) & (nearest >= 0))
-        donor = self.neighbours[nearest, rng.integers(NEIGHBOURS, size=len(row))]
-        row = np.where(rebuilt[window], donor, row)
-        usable &= self._received(window, age, self.channel[row], windows)
-        row, window, age = row[usable], window[usable], age[usable]
+        snr, drawn = self.snr[row[kept]], slice(int(np.searchsorted(window, recorded)), None)
+        snr[drawn] = self._from_field(
+            pose[drawn], window[drawn], age[drawn], channel[drawn], windows
+        )
+        self._disturb(snr, window, channel, windows)
+        heard = ~np.isnan(snr).all(axis=1)
+        snr, window, age, channel = snr[heard], window[heard], age[heard], channel[heard]
+        feed = binned(snr, channel, window, age, (SMOOTH_BINS, windows))
+        odometry = self._odometry(paths)
+        feed |= controls(
+            feed, odometry[:, ::TICKS].swapaxes(0, 1), poses_at(odometry, window, age)[:, 2]
+        )
+        return Batch(feed | {"readings": self.bearings.read(snr, channel)}, window, age, paths)
 
-        snr = self._disturbed(row, window, windows)
-        feed = binned(snr, self.channel[row], window, age, (SMOOTH_BINS, windows))
-        return Batch(feed, window, age, end, pace)
+    def _from_field(
+        self, pose: Floats, window: Integers, age: Floats, channel: Integers, windows: int
+    ) -> Singles:
+        """With errors and fading that last for some bins, as those of a real room do."""
+        rng, spells = self.rng, int(SMOOTH_BINS / FADING_BINS) + 2
+        shape = (windows, self.scales.channels, spells)
+        spell = window, channel, (age / FADING_BINS + rng.random(windows)[window]).astype(np.int64)
+        fading = rng.normal(0, FADING_SIGMA, (*shape, FADING))
+        fading[..., 0] -= (rng.random(shape) < BLOCKED_SHARE) * rng.uniform(*BLOCKED, shape)
+        error = rng.standard_normal((*shape, 3)) * FIELD_ERROR * [self._radius, self._radius, 1]
+        poses = pose + self._shift + error[spell] * (0.3 if self._route else 1)
+        poses_in_columns, fading_in_columns = (
+            np.ascontiguousarray(each.T, dtype=np.float32) for each in (poses, fading[spell])
+        )
+        return self._field.draw(poses_in_columns, channel, fading_in_columns, rng)
 
-    def labels(self, batch: Batch, window: Integers, age: Floats) -> Singles:
-        """(..., 6) Position, velocity per bin, cosine and sine; NaN where unknown."""
-        time = batch.end[window] - age * batch.pace[window]
-        now, before, after = (self.poses.at(time.ravel() + shift) for shift in (0, -0.2, 0.2))
-        pace = np.broadcast_to(batch.pace[window], time.shape).reshape(-1, 1)
-        columns = [now.xy, (after.xy - before.xy) / 0.4 * pace, np.cos(now.yaw), np.sin(now.yaw)]
-        return np.column_stack(columns).astype(np.float32).reshape(*time.shape, 6)
-
-    def _ends(self, pace: Floats) -> Floats:
-        middle = self.rng.choice(self.poses.time, len(pace))
-        ends: Floats = middle + pace * SMOOTH_BINS * self.rng.uniform(0.25, 0.75, len(pace))
-        return ends
+    def _odometry(self, paths: Floats) -> Floats:
+        """Paths as wheels would tell them; NaN where they do not."""
+        rng, (windows, ticks, _) = self.rng, paths.shape
+        seconds = np.arange(ticks) * (self.scales.step / TICKS)
+        veer = rng.normal(0, VEER_SIGMA, (windows, 1)) * seconds
+        veer += rng.normal(0, 0.004 * seconds[1] ** 0.5, (windows, ticks)).cumsum(axis=1)
+        place = np.nan_to_num(np.diff(paths[..., :2] @ [1, 1j], axis=1, prepend=np.nan))
+        place = (place * np.exp(1j * veer)).cumsum(axis=1) * rng.normal(
+            1, SCALE_SIGMA, (windows, 1)
+        )
+        odometry = np.stack([place.real, place.imag, paths[..., 2] + veer], axis=-1)
+        edge, side, lot = rng.random((3, windows, 1))
+        missing = (lot < DRIVEN_SHARE * DROPOUT_SHARE) & (
+            (seconds > edge * seconds[-1]) == (side < 0.5)
+        )
+        odometry[missing | (lot > DRIVEN_SHARE * self.drives.heading)] = np.nan
+        return odometry
 
     def _received(self, window: Integers, age: Floats, channel: Integers, windows: int) -> Flags:
         """Which sweeps survive thinning, a silence and a router that is down."""
         rng, channels = self.rng, self.scales.channels
-        kept = self.kept * (1 - MAX_SWEEPS_LOST * rng.random(windows) ** 2)
+        kept = self._kept * (1 - MAX_SWEEPS_LOST * rng.random(windows) ** 2)
         silent, down = rng.random((2, windows)) < OUTAGE_SHARE
         middle, length = rng.random((2, windows)) * SMOOTH_BINS
         dead = np.where(down & (channels > 1), rng.integers(channels, size=windows), -1)
@@ -136,24 +168,13 @@ class Sampler:
         received &= channel != dead[window]
         return received
 
-    def _disturbed(self, row: Integers, window: Integers, windows: int) -> Singles:
-        """Sweeps as another day might give them: other gains, other fading, other losses."""
+    def _disturb(self, snr: Singles, window: Integers, channel: Integers, windows: int) -> None:
+        """As another day would: other gains, and other losses."""
         rng, scales = self.rng, self.scales
-
-        def normal(share: float, *shape: int) -> Singles:
-            return rng.standard_normal(shape, dtype=np.float32) * (share * scales.snr_spread)
-
-        snr = self.snr[row]
         links = (windows, scales.channels)
-        drift = normal(GAIN_SIGMA, *links, 1) + normal(NOISE_SIGMA, *links, scales.sectors)
-        snr += drift[window, self.channel[row]]
-        snr += normal(NOISE_SIGMA, len(row), 1) + normal(NOISE_SIGMA, *snr.shape)
-        lost = MAX_SECTORS_LOST * rng.random((len(row), 1), dtype=np.float32)
+        drift = rng.normal(0, GAIN_SIGMA, (*links, 1)) + rng.normal(
+            0, NOISE_SIGMA, (*links, scales.sectors)
+        )
+        snr += (drift * scales.snr_spread).astype(np.float32)[window, channel]
+        lost = MAX_SECTORS_LOST * rng.random((len(snr), 1), dtype=np.float32) ** 2
         snr[rng.random(snr.shape, dtype=np.float32) < lost] = np.nan
-        return snr
-
-
-def _points(poses: Poses, lever: float) -> Floats:
-    """Poses as points, in which a turn of one radian is about as far as a move by `lever`."""
-    heading = np.nan_to_num(np.column_stack([np.cos(poses.yaw), np.sin(poses.yaw)]))
-    return np.column_stack([poses.xy, lever * heading])
