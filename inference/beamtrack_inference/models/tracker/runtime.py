@@ -74,6 +74,8 @@ class Tracker:
             np.trace(covariance[:, :YAW, :YAW], axis1=1, axis2=2)
             < (WIDEST_RADII * self.setup.free.radius) ** 2
         )
+        caution = np.interp(times, steps.time, steps.caution)
+        covariance[:, :YAW, :YAW] += caution[:, None, None] * np.eye(2)
         then = [
             steps.verdicts[row]
             for row in np.searchsorted(steps.time, times).clip(max=len(poses) - 1)

@@ -43,6 +43,7 @@ class Step(NamedTuple):
     traces: dict[Cloud, Trace]
     """The leader's comes first."""
     verdict: Verdict
+    caution: float
 
 
 class Smoothed(NamedTuple):
@@ -53,20 +54,25 @@ class Smoothed(NamedTuple):
     """(steps, 3, 3)"""
     verdicts: list[Verdict]
     """As the filter gave them on its way forwards."""
+    caution: Floats
+    """(steps,) The variance that it added for sweeps that did not fit."""
 
 
 def smooth(setup: Setup, sweeps: Observations, odometry: Poses, advance: Advance) -> Smoothed:
     rng, radius = np.random.default_rng(setup.seed), setup.free.radius
-    times, verdicts, done, steps = [], [], [], []
+    times, verdicts, caution, done, steps = [], [], [], [], []
     for step in _forward(setup, sweeps, odometry, advance):
         steps.append(step)
         times.append(step.time)
         verdicts.append(step.verdict)
+        caution.append(step.caution)
         if len(steps) == BLOCK + OVERLAP:
             done += _backward(steps, radius, rng)[:BLOCK]
             del steps[:BLOCK]
     poses, covariances = zip(*done, *_backward(steps, radius, rng), strict=True)
-    return Smoothed(np.array(times), np.array(poses), np.array(covariances), verdicts)
+    return Smoothed(
+        np.array(times), np.array(poses), np.array(covariances), verdicts, np.array(caution)
+    )
 
 
 def _forward(
@@ -101,7 +107,8 @@ def _forward(
                 measured,
             )
             verdict = judge.judge(station) if measured else verdict
-            yield Step(station.time, {cloud: trace(cloud) for cloud in station.clouds}, verdict)
+            traces = {cloud: trace(cloud) for cloud in station.clouds}
+            yield Step(station.time, traces, verdict, judge.caution)
         advance(1)
 
 

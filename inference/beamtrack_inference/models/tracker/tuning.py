@@ -36,8 +36,8 @@ FEW_ANCHORS, FEW_ANCHORS_TEMPER = 5.5, 0.8
 def for_strengths(heard: float, boost: float = 1.0) -> Tunings:
     """The more sectors a sweep has `heard`, the more of their errors they share."""
     temper = min(boost * (FEW_ANCHORS / heard) ** 0.75, 1) * FEW_ANCHORS_TEMPER
-    common = Tuning(radius=1.0, temper=temper, presence=0.5, search_odds=-8)
-    return replace(common, particles=704, noise=6.0), replace(common, noise=2.0)
+    common = Tuning(radius=1.0, temper=temper, presence=2.0, search_odds=-8)
+    return replace(common, particles=704, noise=4.0), replace(common, noise=2.0)
 
 
 def on_route(tunings: Tunings) -> Tunings:

@@ -57,6 +57,8 @@ class Judge:
         self._doubt, self._doubted = 0.0, -inf
         self.covariance = np.eye(3)
         """Of the pose, as of the last verdict."""
+        self.caution = 0.0
+        """The part of its variance that is for sweeps that did not fit, which hindsight keeps."""
         self._set_aside: dict[int | None, float] = {}
         """Since when each router has been, and under None the odometry."""
 
@@ -108,13 +110,14 @@ class Judge:
         past = self._doubt * exp((self._doubted - station.time) / PAST_DOUBT_SECONDS)
         self._doubt, self._doubted = max(past, doubt), station.time
         misfit = max((station.routers.lasting_misfit[router] for router in used), default=0.0)
-        added = WIDE_CAUTION * min(width, 4) ** 2 + DOUBT_CAUTION * doubt
-        added += (
-            PAST_DOUBT_CAUTION * self._doubt
+        self.caution = area * (
+            DOUBT_CAUTION * doubt
+            + PAST_DOUBT_CAUTION * self._doubt
             + MISFIT_CAUTION * max(misfit - HARMLESS_MISFIT, 0) ** 2
         )
-        self.covariance[X, X] += added * area
-        self.covariance[Y, Y] += added * area
+        added = self.caution + area * WIDE_CAUTION * min(width, 4) ** 2
+        self.covariance[X, X] += added
+        self.covariance[Y, Y] += added
         return float(width**0.5)
 
     def _faults(self, station: Filter) -> tuple[dict[int, RouterFault], list[int | None]]:

@@ -83,6 +83,15 @@ def test_smoothing_beats_the_live_track_across_its_blocks(tracker, driven, odome
     assert np.linalg.eigvalsh(estimates.covariance).min() > 0
 
 
+def test_hindsight_is_no_surer_of_sweeps_that_did_not_fit(tracker, driven):
+    sweeps = driven.sweeps[:150]
+    snr = sweeps.snr.copy()
+    snr[60:] = np.random.default_rng(0).permuted(snr[60:], axis=1)
+    found = tracker.smooth(replace(sweeps, snr=snr), driven.odometry, sweeps.time[[40, 120]])
+    sound, doubted = found.covariance[:, 0, 0]
+    assert sound < 0.05 < 0.5 < doubted
+
+
 def test_one_sweep_can_be_smoothed(tracker, walk):
     estimates = tracker.smooth(walk.sweeps[:1], walk.odometry, walk.sweeps.time[:1])
     assert all(np.isfinite(column).all() for column in estimates.columns())
