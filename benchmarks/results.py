@@ -1,13 +1,13 @@
 """Trains and scores every model on every set, and writes docs/results.md and the README's table."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from math import degrees, dist
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -24,81 +24,7 @@ from beamtrack_inference.experiments.runner import Runner
 from beamtrack_inference.scoring.evaluation import Evaluation
 from beamtrack_inference.training.fitting import train
 from benchmarks.pages import ROOT, rewrite, table
-
-
-class DataSet(NamedTuple):
-    source: str
-    """Simulated, or real and from which radio."""
-    train: str
-    tests: list[str]
-    """Folders under BEAMTRACK_DATA, as `train` is. Their poses are pooled."""
-    about: str
-    headline: bool = True
-    """Whether the README shows it."""
-    routers: Mapping[str, tuple[float, float]] = {}
-    """Their true places, against which a model's survey is scored."""
-
-
-class Entrant(NamedTuple):
-    options: Options
-    only_on: tuple[str, ...] = ()
-    """The names of sets; none means all."""
-
-
-SETS = {
-    "loop": DataSet(
-        "simulated",
-        "rooms/loop-train",
-        ["rooms/loop-test"],
-        "Laps of a rectangle in an empty 9 x 7 m room, with one router and 1.5 sweeps a second: "
-        "115 minutes to train, 40 to test. Ray-traced in the plane through the Talon patterns that "
-        "Steinmetzer et al. measured (CoNEXT 2017). The tracker's ray model has the form of this "
-        "simulator, which flatters it.",
-        routers={"ap1": (0.4, 2.6)},
-    ),
-    "loop-day2": DataSet(
-        "simulated",
-        "rooms/loop-train",
-        ["rooms/loop-day2"],
-        "The models of `loop`, after gains, reflectors and the router's aim have drifted.",
-    ),
-    "roam": DataSet(
-        "simulated",
-        "rooms/roam-train",
-        ["rooms/roam-test"],
-        "Random goals in the room of `loop`, with three routers: 115 and 20 minutes. That all "
-        "three hear one robot is unverified on hardware.",
-        routers={"ap1": (0.4, 2.6), "ap2": (8.6, 0.5), "ap3": (5.0, 6.7)},
-    ),
-    "flat": DataSet(
-        "real, Bluetooth",
-        "real/flat-train",
-        ["real/flat-test"],
-        "A robot with LiDAR poses and six Bluetooth anchors, in 8 x 7 m. "
-        "M. Kolakowski, Sensors 21(18):6270, 2021; CC BY 4.0.",
-    ),
-    "corridor": DataSet(
-        "real, Wi-Fi",
-        "real/corridor-train",
-        ["real/corridor-test", "real/corridor-test2"],
-        "A robot with AMCL poses, odometry and about 200 Wi-Fi access points, in 53 x 33 m. "
-        "Miyagusuku, Yamashita and Asama, RA-L 4(2), 2019; BSD-3.",
-    ),
-    "street": DataSet(
-        "real, 60 GHz",
-        "real/street-train",
-        ["real/street-test"],
-        "64 beams from a passing car, with GPS positions and no heading. DeepSense 6G scenario 9, "
-        "Alkhateeb et al., IEEE Commun. Mag., 2023; CC BY-NC-SA 4.0.",
-        headline=False,
-    ),
-}
-MODELS = {
-    "DDND as published": Entrant(Options(recipe="paper"), only_on=("loop", "loop-day2")),
-    "`ddnd`": Entrant(Options("ddnd")),
-    "`tracker`": Entrant(Options("tracker")),
-    "`label-free`": Entrant(Options("label-free")),
-}
+from benchmarks.sets import MODELS, SETS
 
 
 def number(value: float) -> str:
@@ -110,8 +36,10 @@ COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "Median": ("median", number),
     "90th": ("p90", number),
     "Heading": ("heading_mean", lambda radians: f"{degrees(radians):.1f}°"),
-    "In the ellipse": ("inside_95", "{:.1%}".format),
-    "Area, m²": ("ellipse_area", number),
+    "Misleading": ("misleading", "{:.1%}".format),
+    "Available": ("available", "{:.1%}".format),
+    "Inside": ("inside_95", "{:.1%}".format),
+    "Slack": ("slack", "{:.1f}".format),
 }
 """Each column's key among the scores of `evaluate`, and how it is written."""
 ANCHORS = 20
@@ -124,9 +52,9 @@ processes. Finished work is kept in `.results/`, and reused for the same data, o
 
 Each model is trained once, with default settings and seed 0. It is scored on all of a set's test
 drives together, as [`evaluate`](models.md#training-and-scoring) does. Errors are in metres.
-"Heading" is the mean error, and "Area" the median area of the 95% ellipse. `label-free` learns from
-odometry, where there is some, and from no poses but its anchors: the set's `points.csv`, or else
-{ANCHORS} evenly spaced training poses.
+"Heading" is the mean error, and the last four columns are the [scores of trust](trust.md#scores).
+`label-free` learns from odometry, and from no poses but its anchors: the set's `points.csv`, or
+else {ANCHORS} evenly spaced training poses.
 
 - The real test drives last minutes, so their figures are rough.
 - Settings are the same for all sets and were chosen on validation data. But the test sets are not
