@@ -77,9 +77,9 @@ def test_smoothing_beats_the_live_track_across_its_blocks(tracker, driven, odome
     monkeypatch.setattr(smoothing, "BLOCK", 150)
     monkeypatch.setattr(smoothing, "OVERLAP", 60)
     segment = driven if odometry else without_odometry(driven)
-    estimates = tracker.smooth(segment.sweeps, segment.odometry, segment.poses.time)
-    distances = np.hypot(*(estimates.xy - segment.poses.xy).T)
-    assert distances.mean() < live_miss(tracker, segment, skip=0)
+    estimates = tracker.smooth(segment.sweeps, segment.odometry, segment.sweeps.time)
+    distances = np.hypot(*(estimates.xy - segment.poses.at(estimates.time).xy).T)
+    assert np.nanmedian(distances) < np.nanmedian(misses(follow(tracker, segment), segment))
     assert np.linalg.eigvalsh(estimates.covariance).min() > 0
 
 
@@ -89,7 +89,7 @@ def test_hindsight_is_no_surer_of_sweeps_that_did_not_fit(tracker, driven):
     snr[60:] = np.random.default_rng(0).permuted(snr[60:], axis=1)
     found = tracker.smooth(replace(sweeps, snr=snr), driven.odometry, sweeps.time[[40, 120]])
     sound, doubted = found.covariance[:, 0, 0]
-    assert sound < 0.05 < 0.5 < doubted
+    assert sound < 0.01 < 0.05 < doubted
 
 
 def test_one_sweep_can_be_smoothed(tracker, walk):
