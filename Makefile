@@ -33,7 +33,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
+bench: install ros
 	$(BIN)/python -m benchmarks $(ARGS)
 
 results: install

@@ -20,6 +20,7 @@ SECTIONS = {
     "label_free": "The label-free model",
     "training": "Training",
     "service": "The service",
+    "ros": "The ROS node",
     "routers": "Reading routers",
     "bags": "Reading bags",
     "lab": "The virtual lab, and captures",
@@ -43,7 +44,8 @@ def machine() -> str:
 
 def run(name: str) -> str:
     command = [sys.executable, "-m", f"benchmarks.{name}"]
-    return subprocess.check_output(command, cwd=ROOT, env=os.environ | ONE_THREAD, text=True)
+    env = os.environ | ONE_THREAD | {"PYTHONPATH": str(ROOT / "ros" / "beamtrack_ros")}
+    return subprocess.check_output(command, cwd=ROOT, env=env, text=True)
 
 
 def section(name: str, tables: str, measured_on: str) -> str:
