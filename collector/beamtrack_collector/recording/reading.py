@@ -69,6 +69,14 @@ class Recording(Database):
         counts = dict(self._query("SELECT link, count(*) FROM sweeps GROUP BY link"))
         return [(*link, counts.get(n, 0)) for n, link in enumerate(self._links(), 1)]
 
+    def sweep_counts(self, station: str, seconds: float) -> list[tuple[float, int]]:
+        """The start of each block of so many seconds in which a station swept, and how often."""
+        return self._query(
+            "SELECT CAST(time / ?1 AS INTEGER) * ?1, count(*) FROM sweeps"
+            " WHERE link IN (SELECT id FROM links WHERE station = ?2) GROUP BY 1 ORDER BY 1",
+            (seconds, station),
+        )
+
     def station(self, name: str | None = None) -> str:
         """Check a station's name, or without one give the only station."""
         stations = self.stations

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from beamtrack_inference.core.observations import Inputs
 from beamtrack_inference.core.references import without_strays
 from beamtrack_inference.running.suitability import check_inputs, check_map
 from beamtrack_inference.training.agreement import check_agreement
+from beamtrack_inference.training.portions import Portion, plan
 
 MIN_SWEEPS = 100
 MIN_SECONDS = 60.0
@@ -42,11 +44,12 @@ def gather(
     station: str | None = None,
 ) -> Material:
     """Read recordings for a new model, or with the inputs, frame and map of `like`."""
-    parts, notes = [], []
-    maps: dict[str, Path] = {}
-    simulated = False
     # One that is named twice would lie on both sides of the split.
-    for path in {path.resolve(): path for path in paths}.values():
+    paths = list({path.resolve(): path for path in paths}.values())
+    chosen, notes = plan(paths, station) if labelled else ({}, [])
+    maps: dict[str, Path] = {}
+    parts, simulated = [], False
+    for path in paths:
         with Recording(path) as recording:
             if like:
                 check_map(like.map, recording)
@@ -54,20 +57,17 @@ def gather(
                 maps[name] = path
             simulated |= recording.metadata.get("origin") == "simulated"
             stations = recording.stations if station is None else []
-            poses = {
-                name: without_strays(recording.poses(name)) if labelled else Poses.from_rows([])
-                for name in stations or [recording.station(station)]
-            }
-            if labelled and not any(map(len, poses.values())):
+            names = stations or [recording.station(station)]
+            if labelled and not any(recording.frame_of("poses", name) for name in names):
                 raise BeamtrackError(f"{path}: has no poses; add them with `beamtrack align`")
-            for name, reference in poses.items():
-                source = f"{path} ({name})" if len(poses) > 1 else str(path)
-                if labelled and not len(reference):
+            for name in names:
+                source = f"{path} ({name})" if len(names) > 1 else str(path)
+                if labelled and not recording.frame_of("poses", name):
                     notes.append(f"{source}: left out, since the station has no poses")
-                else:
-                    parts.append(
-                        (source, recording.sweeps(name), reference, recording.odometry(name))
-                    )
+                elif stretches := chosen.get((path, name), [(-inf, inf)]):
+                    read = Portion(recording, name, stretches)
+                    poses = without_strays(read.poses("poses")) if labelled else Poses.from_rows([])
+                    parts.append((source, read.sweeps(), poses, read.poses("odometry")))
     frames: dict[str, object] = {poses.frame: source for source, _, poses, _ in parts}
     _require_one("maps", maps)
     _require_one("frames", ({like.frame: "the model"} if like else {}) | frames)

@@ -26,6 +26,19 @@ def test_a_baseline_learns_the_room_and_is_calibrated(kind, training_drive, late
     assert errors.scores()["slack"] < 3.5
 
 
+def test_of_a_long_recording_only_evenly_spaced_labelled_stretches_are_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("beamtrack_inference.training.portions.MAX_SWEEPS", 2000)
+    write_recording(tmp_path / "day.beam", 6000, stations=2, rate=1.0)
+    material = gather([tmp_path / "day.beam"])
+    assert 1000 < sum(len(segment.sweeps) for segment in material.segments) <= 2200
+    assert np.ptp([segment.start for segment in material.segments]) > 3000
+    assert "evenly spaced" in material.notes[0]
+    write_recording(tmp_path / "one.beam", 6000, rate=1.0)
+    short = rewritten(tmp_path / "one.beam", tmp_path / "short.beam", poses=lambda p: p[:9000])
+    (whole,) = gather([short]).segments
+    assert whole.end - whole.start > 890
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
