@@ -18,7 +18,7 @@ SECTIONS = {
     "ddnd": "DDND beside other ODE solvers",
     "tracker": "The tracker",
     "label_free": "The label-free model",
-    "training": "Training",
+    "training": "Training and prediction, beside 0.1.0",
     "service": "The service",
     "ros": "The ROS node",
     "routers": "Reading routers",

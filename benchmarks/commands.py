@@ -1,6 +1,7 @@
 """Wall time and peak memory, start-up included. The day has about a million sweeps, and 6.9 million
 poses and as many of odometry. Import, export, align and replay hold at most one station's poses.
-`train` holds everything; its small `--effort` here shows what the size of the input adds.
+`train` reads a bounded part; its small `--effort` here shows what the size of the input adds.
+`predict` takes time in proportion to the sweeps, and is given at most an hour of them.
 """
 
 import os
@@ -10,6 +11,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 BEAMTRACK = [sys.executable, "-m", "beamtrack"]
 ROOM = "--room-seed 7 --route roam --rate 1.5"
@@ -30,8 +32,10 @@ COMMANDS = {
     "`align`, one station": f"align again.beam poses.csv {ONE}",
     "`train --effort 0.02`": "train run.beam -o ddnd.model --effort 0.02",
     "`train --model tracker --effort 0.1`": "train run.beam -o m --model tracker --effort 0.1",
-    "`predict`, one station": f"predict ddnd.model run.beam -o track.csv {ONE}",
-    "`predict --smooth`, one station": f"predict ddnd.model run.beam -o track.csv --smooth {ONE}",
+    "`cut`, the first hour": "cut run.beam -o hour.beam --end 3600",
+    "`predict` of that, one station": f"predict ddnd.model hour.beam -o track.csv {ONE}",
+    "The same with `--smooth`": f"predict ddnd.model hour.beam -o track.csv --smooth {ONE}",
+    "The same with the tracker, live": f"predict m hour.beam -o track.csv {ONE}",
     "`replay --speed inf`, one station": f"replay run.beam --speed inf --stream ipc://s {ONE}",
 }
 DRAIN = """
@@ -45,15 +49,26 @@ while True:
 OPEN = "import beamtrack; r = beamtrack.open_recording('run.beam'); r.sweeps(); r.poses('robot1')"
 
 
-def measure(command: list[str], folder: Path) -> str:
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.wall:.2f} s, {self.megabytes:.0f} MB"
+
+
+def measure(command: list[str], folder: Path, env: dict[str, str] | None = None) -> Cost:
     began = time.perf_counter()
     with (folder / "log").open("w") as log:
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=env)
         _, status, usage = os.wait4(process.pid, 0)
     process.returncode = status
     if status:
         sys.exit(f"{' '.join(command)} failed: {(folder / 'log').read_text()}")
-    return f"{time.perf_counter() - began:.2f} s, {usage.ru_maxrss / 1024:.0f} MB"
+    return Cost(
+        time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    )
 
 
 def main() -> None:
@@ -70,7 +85,7 @@ def main() -> None:
                 measure([w.format(seconds=seconds, stations=stations) for w in words], folder)
                 for (seconds, stations), folder in folders.items()
             ]
-            print(f"| {title} | {' | '.join(cells)} |", flush=True)
+            print(f"| {title} | {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":
