@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from beamtrack.commands import (
+    adapt,
     align,
     collect,
     curate,
@@ -64,6 +65,7 @@ for command in (
     curate.merge,
     export.export,
     train.train,
+    adapt.adapt,
     predict.predict,
     evaluate.evaluate,
     experiment.experiment,

@@ -93,7 +93,10 @@ class RayFit:
     ) -> Self:
         """Survey the routers, and fit their direct rays."""
         ends, places = Ends.of(inputs), np.ascontiguousarray(samples.thinned(300).pose[:, :YAW])
-        parameters = RayParameters(_first_tables(ends, samples, places), ends.router_of, places)
+        xy = samples.pose[:, :YAW]
+        bounds = np.array([xy.min(axis=0) - MARGIN, xy.max(axis=0) + MARGIN], dtype=np.float32)
+        tables = first_tables(ends, samples, places, bounds)
+        parameters = RayParameters(tables, ends.router_of, places)
         threshold = np.float32(np.nanquantile(samples.thinned(NOISE_SWEEPS).snr, 0.05) / DECIBEL)
         fit = cls(ends, parameters, Noise(threshold=threshold), samples, held_out, seed)
         fit.descend(round(DIRECT_STEPS * min(0.5 + effort, 1)), frozen=FINE_DIFFUSE)
@@ -193,14 +196,14 @@ class RayFit:
         sources = np.column_stack([places, base.sources[:, 0, 2]])
         self.parameters.add_rays(sources, turns, base.gains[:, 0].mean(axis=(1, 2)) + IMAGE_GAIN)
 
-    def keep_strongest(self) -> None:
+    def keep_strongest(self, images: int = IMAGES) -> None:
         rays = self.rays
         shares = np.zeros((len(self.ends.routers), rays.tables.gains.shape[1]))
         for end, part in enumerate(self.parts):
             found = rays.inspect(end, part.pose.T, part.snr)
             shares[self.ends.router_of[end]] += found.shares.sum(axis=0)
         shares[:, 0] = np.inf
-        self.parameters.keep_rays(np.argsort(-shares)[:, : IMAGES + 1])
+        self.parameters.keep_rays(np.argsort(-shares)[:, : images + 1])
 
     def survey(self) -> dict[str, tuple[Floats, float]]:
         """The place and its standard error, for each router that has enough sweeps."""
@@ -212,10 +215,9 @@ class RayFit:
         return found
 
 
-def _first_tables(ends: Ends, samples: Samples, places: Singles) -> Tables:
+def first_tables(ends: Ends, samples: Samples, places: Singles, bounds: Singles) -> Tables:
     """Flat patterns, and a direct ray from where the survey puts each router."""
-    xy, parts = samples.pose[:, :YAW], ends.split(samples)
-    bounds = np.array([xy.min(axis=0) - MARGIN, xy.max(axis=0) + MARGIN], dtype=np.float32)
+    parts = ends.split(samples)
     routers = [
         Survey.of(parts[end], router_sends=ends.router_sends[end]).search(bounds)
         if len(parts[end])
