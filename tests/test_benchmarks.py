@@ -9,6 +9,7 @@ from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.scoring.evaluation import Evaluation
 from benchmarks import __main__ as bench
 from benchmarks import pages, results
+from benchmarks.sets import DataSet, Entrant
 
 
 def test_results_pools_the_test_drives_and_trains_only_once(
@@ -18,9 +19,9 @@ def test_results_pools_the_test_drives_and_trains_only_once(
     write_recording(other, 40, seed=3, route="roam")
     for name, drive in {"train": training_drive, "one": later_drive, "two": other}.items():
         beamtrack("export", drive, "-o", tmp_path / name, "--format", "csv")
-    lab = results.DataSet("simulated", "train", ["one", "two"], "A lab.")
+    lab = DataSet("simulated", "train", ["one", "two"], "A lab.")
     monkeypatch.setattr(results, "SETS", {"lab": lab})
-    monkeypatch.setattr(results, "MODELS", {"knn": results.Entrant(Options("knn"))})
+    monkeypatch.setattr(results, "MODELS", {"knn": Entrant(Options("knn"))})
     (tmp_path / "docs").mkdir()
     readme = tmp_path / "README.md"
     readme.write_text(f"Before\n{pages.marked('make results', 'stale')}\nAfter\n")

@@ -10,7 +10,7 @@ import psutil
 
 
 def test_the_demo_serves_true_positions_and_ctrl_c_leaves_nothing(tmp_path):
-    command = [sys.executable, "-m", "beamtrack", "demo", "--port", "0", "--effort", "0.08"]
+    command = [sys.executable, "-m", "beamtrack", "demo", "--port", "0", "--effort", "0.04"]
     with subprocess.Popen(
         command,
         env=os.environ | {"TMPDIR": str(tmp_path)},

@@ -20,7 +20,7 @@ BLOCK = re.compile(r"^```(sh|sh manual|python)\n(.*?)^```", re.MULTILINE | re.DO
 # Two drives, and trainings cut short.
 DRIVES = """
 beamtrack() { command beamtrack "$@" $([ $1 != train ] || echo --effort 0.01); }
-beamtrack lab -o run.beam --seconds 600 --seed 1
+beamtrack lab -o run.beam --seconds 300 --seed 1
 beamtrack lab -o later.beam --seconds 30 --seed 2
 """
 # What each page takes its reader to have already.
