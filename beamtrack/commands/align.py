@@ -45,7 +45,7 @@ def align(
         bool, Option("--overwrite", help="Replace stored poses even by a route that differs.")
     ] = False,
 ) -> None:
-    """Give a recording's sweeps the robot's poses and odometry."""
+    """Give a recording's sweeps the robot's poses and odometry; with --source none, only that."""
     from beamtrack.terminal import progress_bar
     from beamtrack_collector.alignment import aligning
     from beamtrack_collector.tables.poses import Layout

@@ -1,8 +1,8 @@
-from math import inf
+from math import inf, nan
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from beamtrack.commands.options import End, Start
 
@@ -20,6 +20,15 @@ def train(
     ] = "default",
     anchors: Annotated[
         Path | None, Option(help="points.csv: known positions, for --model label-free.")
+    ] = None,
+    router_at: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=X,Y", help="A router's known place, for --model label-free. Repeat it."
+        ),
+    ] = None,
+    without_router: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Leave this router out. May be repeated.")
     ] = None,
     station: Annotated[str | None, Option(help="Learn from this station only.")] = None,
     start: Start = 0.0,
@@ -60,12 +69,28 @@ def train(
     model = model.lower()
     points = read_points(anchors) if anchors else None
     options = Options(
-        model, recipe, seed, effort, device, window, supervision, kl, task, points, solver=solver
+        model,
+        recipe,
+        seed,
+        effort,
+        device,
+        window,
+        supervision,
+        kl,
+        task,
+        points,
+        solver=solver,
+        router_at=_places(router_at) if router_at else None,
     )
     earlier = load_model(start_from) if start_from else None
     with excerpts(recordings, start, end) as cuts, progress_bar(f"training {model}") as progress:
         trained, notes = fitting.train(
-            cuts.paths, options, progress, start_from=earlier, station=station
+            cuts.paths,
+            options,
+            progress,
+            start_from=earlier,
+            station=station,
+            without_routers=without_router or (),
         )
     trained.save(output, overwrite=overwrite)
     print_notes(map(cuts.renamed, notes))
@@ -76,3 +101,18 @@ def train(
         print(f"Errors on the validation part{' (simulated)' if card.simulated else ''}:")
         print_table(score_table({(model, how): score for how, score in card.scores.items()}))
     print(f"Wrote {output}: {trained.id}, in the frame {card.frame!r}")
+
+
+def _places(texts: list[str]) -> dict[str, tuple[float, float]]:
+    places = {}
+    for text in texts:
+        name, _, place = (part.strip() for part in text.rpartition("="))
+        try:
+            x, y = map(float, place.strip("()").split(","))
+        except ValueError:
+            x = y = nan
+        if not (name and abs(x) + abs(y) < inf) or name in places:
+            problem = "names a router twice" if name in places else "is not like ap1=0.4,2.6"
+            raise BadParameter(f"{text!r} {problem}", param_hint="--router-at")
+        places[name] = x, y
+    return places

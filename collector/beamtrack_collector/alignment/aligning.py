@@ -74,7 +74,7 @@ def align(
             for chunk in read():
                 sweeps.add(chunk.time, chunk.well_dated)
             timing = _choose_timing(read, drive, sweeps.well_dated(recording), offset, clock)
-            if not overwrite and len(recording.poses(drive.station)):
+            if drive.labels and not overwrite and len(recording.poses(drive.station)):
                 poses = drive.poses.resampled(timing.clock).poses
                 require_same_drive(recording, drive.station, read, drive.poses, poses)
             with recording.transaction():
@@ -82,7 +82,8 @@ def align(
                 if map_name:
                     recording.set_metadata("map", map_name)
             start, end = timing.clock.time_of(np.array(drive.poses.span))
-            written[drive.station] = (start, end)
+            if drive.labels:
+                written[drive.station] = (start, end)
             while report and not renames:
                 yield report.pop(0)
         if renames:
@@ -106,6 +107,11 @@ def _choose_timing(
     start, end = clock.shifted(-given).time_of(np.array(motion.span))
     if offset != "auto" and not _overlap((start, end), times):
         raise no_overlap(motion, (start, end), drive.station, times)
+    if not drive.labels:  # odometry drifts too much for the sweeps to check its clock
+        if offset == "auto":
+            raise BeamtrackError("--offset auto needs poses; measure it and pass --offset SECONDS")
+        note = f"offset {given:+.2f} s; not checked without poses"
+        return _Timing(clock_name, clock.shifted(-given), given, None, note)
     poses = motion.resampled(clock).poses
     estimate = (
         estimate_offset(read, (times[0], times[-1]), poses, given) if len(poses) else Estimate()
@@ -173,7 +179,10 @@ def _store(
     }
     if timing.course:
         details["course"] = np.hstack([timing.course.times, timing.course.offsets]).tolist()
-    motions: dict[PoseKind, Motion | None] = {"odometry": drive.odometry, "poses": drive.poses}
+    motions: dict[PoseKind, Motion | None] = {
+        "odometry": drive.odometry,
+        "poses": drive.poses if drive.labels else None,
+    }
     for kind, motion in motions.items():
         if motion:
             report.insert(

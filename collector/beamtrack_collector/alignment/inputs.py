@@ -24,6 +24,8 @@ class Drive:
     poses: Motion
     odometry: Motion | None
     notes: tuple[str, ...] = ()
+    labels: bool = True
+    """If not, `poses` is the odometry too, and is stored only as that."""
 
 
 def drives(
@@ -38,6 +40,9 @@ def drives(
     """`odometry` is "none", a source in the bag, or the path of a table beside a table of poses."""
     if station or not recording.stations:
         recording.station(station)
+    if source == "none":
+        yield _odometry_alone(recording, inputs, odometry, station, layout, progress)
+        return
     if all(map(is_bag, inputs)):
         if layout.columns:
             raise BeamtrackError(f"{inputs[0]}: is a bag, which has no --columns; use --source")
@@ -57,6 +62,26 @@ def drives(
             [(_, rows)] = table_rows(recording, Path(odometry), "odometry", name, layout)
             wheels = Motion.from_samples(rows, odometry)
         yield Drive(name, Motion.from_samples(samples, str(table)), wheels)
+
+
+def _odometry_alone(
+    recording: Recording,
+    inputs: Sequence[Path],
+    odometry: str | None,
+    station: str | None,
+    layout: Layout,
+    progress: Progress,
+) -> Drive:
+    name = recording.station(station)
+    if all(map(is_bag, inputs)) and odometry != "none":
+        sources = Sources(read_bag(inputs, lambda share: progress(share, "reading the bag")))
+        wheels = sources.motion(sources.named(odometry or "/odom"), layout.up)
+    elif len(inputs) == 1 and not odometry:
+        [(_, rows)] = table_rows(recording, inputs[0], "odometry", name, layout)
+        wheels = Motion.from_samples(rows, str(inputs[0]))
+    else:
+        raise BeamtrackError("--source none takes a bag with odometry, or one table of odometry")
+    return Drive(name, wheels, wheels, labels=False)
 
 
 def _assign(

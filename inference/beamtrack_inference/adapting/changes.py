@@ -11,9 +11,10 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.progress import Progress
 from beamtrack_inference.adapting import frame, mending, naming
 from beamtrack_inference.adapting.drive import Drive
-from beamtrack_inference.adapting.links import Link, fits, scores
-from beamtrack_inference.adapting.moves import LEAST_METRES, LEAST_RADIANS, Move, place_of
+from beamtrack_inference.adapting.links import Link
 from beamtrack_inference.field.interface import Field
+from beamtrack_inference.field.moves import LEAST_METRES, LEAST_RADIANS, Move, place_of
+from beamtrack_inference.field.parts import fits, scores
 from beamtrack_inference.field.radio_map import RadioMap
 from beamtrack_inference.field.rays import DECIBEL, Rays
 from beamtrack_inference.field.samples import Samples

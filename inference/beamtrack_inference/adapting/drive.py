@@ -12,11 +12,12 @@ import numpy as np
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.recording import Recording
 from beamtrack_collector.records import Floats, Poses, Singles, Sweeps, pose_times
-from beamtrack_inference.adapting.links import Link, scores, with_links
+from beamtrack_inference.adapting.links import Link, with_links
 from beamtrack_inference.core.dataset import Segment, segments
 from beamtrack_inference.core.model import Card
 from beamtrack_inference.core.observations import Channel, Inputs
 from beamtrack_inference.core.references import steadied, without_strays
+from beamtrack_inference.field.parts import scores
 from beamtrack_inference.field.samples import Samples
 from beamtrack_inference.models.tracker.runtime import Tracker
 from beamtrack_inference.running.suitability import check_inputs, check_map

@@ -8,8 +8,9 @@ import numpy as np
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Floats, Poses, wrap_angle
 from beamtrack_inference.adapting.drive import Drive
-from beamtrack_inference.adapting.links import Link, scores
-from beamtrack_inference.adapting.moves import Move, Search, moved
+from beamtrack_inference.adapting.links import Link
+from beamtrack_inference.field.moves import Move, Search, moved
+from beamtrack_inference.field.parts import scores
 
 SUSPECTS = 3
 """A moved router drags the track, so that others seem moved too. So many are tried."""

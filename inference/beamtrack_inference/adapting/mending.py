@@ -13,11 +13,11 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from beamtrack_collector.records import Singles
-from beamtrack_inference.adapting.links import ends_of
 from beamtrack_inference.core.observations import Channel, Inputs
 from beamtrack_inference.field.coverage import novelty_of, unseen_of
 from beamtrack_inference.field.grid import look_up
 from beamtrack_inference.field.interface import YAW
+from beamtrack_inference.field.parts import ends_of
 from beamtrack_inference.field.radio_map import RadioMap
 from beamtrack_inference.field.ray_fitting import FINE_DIFFUSE, Ends, RayFit, first_tables
 from beamtrack_inference.field.ray_parameters import RayParameters

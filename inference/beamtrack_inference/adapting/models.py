@@ -13,12 +13,12 @@ from beamtrack_inference.adapting.changes import Mending
 from beamtrack_inference.adapting.drive import Drive
 from beamtrack_inference.adapting.links import Link, links_of, with_links
 from beamtrack_inference.adapting.mending import Mender
-from beamtrack_inference.adapting.moves import place_of, survey_of
 from beamtrack_inference.adapting.rehearsal import rehearsed
 from beamtrack_inference.core.dataset import Segment, split
 from beamtrack_inference.core.kinds import Options, kind_named
 from beamtrack_inference.core.model import Card, Model
 from beamtrack_inference.core.threads import one_thread
+from beamtrack_inference.field.moves import place_of, survey_of
 from beamtrack_inference.models.tracker.runtime import Tracker
 from beamtrack_inference.models.tracker.storage import save
 from beamtrack_inference.scoring.marks import MARKS, marks_of

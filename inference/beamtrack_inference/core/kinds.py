@@ -22,6 +22,7 @@ TAKEN_ONLY_BY = {
     "task": (_PAPER,),
     "solver": (_PAPER,),
     "anchors": ("label-free",),
+    "router_at": ("label-free",),
     "start_from": ("ddnd",),
     "without": ("ddnd",),
 }
@@ -45,6 +46,8 @@ class Options:
     anchors: Poses | None = None
     start_from: Weights | None = None
     solver: Literal["fixed", "dopri5"] = "fixed"
+    router_at: dict[str, tuple[float, float]] | None = None
+    """Known places of routers, which stand in for anchors."""
     without: Part | None = None
     """A part of the default DDND that a study leaves out."""
 

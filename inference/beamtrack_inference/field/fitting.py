@@ -38,7 +38,7 @@ class FieldFit:
         self.recipe: MapRecipe | None = None
 
     def fit(self, progress: Callable[[float], None]) -> Field:
-        self.beams = self._audition()
+        self.beams = self.audition()
         if self.beams:
             self.beams.complete(self._effort, progress)
             return self.beams.rays
@@ -67,7 +67,8 @@ class FieldFit:
             samples, bounds, len(self.dataset.inputs.channels), effort, self._seed
         )
 
-    def _audition(self) -> RayFit | None:
+    def audition(self) -> RayFit | None:
+        """The direct rays, if beams suit the recording."""
         samples, held_out = self.samples("train"), self.samples("validation")
         # Near its router a link delivers most sectors, while no place hears most of a building.
         if not self.heading or np.isfinite(samples.snr).mean(axis=1).max() < 0.5:

@@ -132,6 +132,11 @@ class RayFit:
         self.parameters.base = base._replace(novelty=novelty)
         self.descend(max(round(ABSORBING_STEPS * effort), 15), rate=0.5)
 
+    def relabel(self, samples: Samples) -> None:
+        """Go on with these samples, whose poses are still being found. None is held out."""
+        self.parts = self.ends.split(samples)
+        self._held_out = self.ends.split(samples.thinned(NOISE_SWEEPS))
+
     def descend(self, steps: int, rate: float = 1.0, frozen: Collection[str] = ()) -> None:
         groups = [
             {"params": [value], "lr": RATES[name] * rate}

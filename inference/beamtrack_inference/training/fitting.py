@@ -14,6 +14,8 @@ from beamtrack_inference.core.dataset import Dataset, Segment, split
 from beamtrack_inference.core.estimator import Estimator
 from beamtrack_inference.core.kinds import Options, kind_named
 from beamtrack_inference.core.model import Card, Model
+from beamtrack_inference.models.label_free.surveying import survey
+from beamtrack_inference.models.label_free.training import chart, read_out
 from beamtrack_inference.models.tracker.training import fit_both
 from beamtrack_inference.scoring.marks import MARKS, marks_of
 from beamtrack_inference.training.gathering import Material, gather
@@ -32,16 +34,26 @@ def train(
     *,
     start_from: Model | None = None,
     station: str | None = None,
+    without_routers: Sequence[str] = (),
 ) -> tuple[Model, list[str]]:
     """Train on every station that has poses. Also gives notes on what was left out."""
     options = replace(options, start_from=start_from.weights if start_from else None)
     options.check()
     if start_from and start_from.card.kind != "ddnd":
         raise BeamtrackError(f"--start-from needs a ddnd model, and got {start_from.card.kind}")
+    if start_from and (known := set(without_routers) & set(start_from.inputs.routers)):
+        raise BeamtrackError(f"the model to continue from needs {min(known)}; train a new one")
     card = start_from.card if start_from else None
-    material = gather(paths, labelled=options.kind != "label-free", like=card, station=station)
+    material = gather(
+        paths,
+        labelled=options.kind != "label-free",
+        like=card,
+        station=station,
+        without_routers=without_routers,
+    )
     if options.kind == "label-free":
-        material = replace(material, frame="arbitrary" if options.anchors is None else "map")
+        frame = "map" if options.router_at else "arbitrary"
+        material = replace(material, frame=options.anchors.frame if options.anchors else frame)
     model = fit(material, options, progress)
     if card and MARKS in card.training:
         model.card.training[MARKS] += f" {card.training[MARKS]}"
@@ -51,6 +63,8 @@ def train(
 def fit(material: Material, options: Options, progress: Progress = lambda *_: None) -> Model:
     """Every kind of model gets a tracker as its referee, but for the tracker itself."""
     dataset = split(material.inputs, material.segments)
+    if options.kind == "label-free":
+        return _label_free(material, dataset, options, progress)
     card = _card(material, options, dataset)
     if options.kind == "tracker":
         held_out, whole = fit_both(dataset, options, progress)
@@ -64,7 +78,10 @@ def fit(material: Material, options: Options, progress: Progress = lambda *_: No
 
 def fit_unchecked(material: Material, options: Options) -> Model:
     """For a study of accuracy alone: without scores, and without a referee where none is needed."""
-    if options.kind == "tracker" or (options.kind, options.recipe) == ("ddnd", "default"):
+    if options.kind in ("tracker", "label-free") or (options.kind, options.recipe) == (
+        "ddnd",
+        "default",
+    ):
         return fit(material, options)
     kind, dataset = kind_named(options.kind), split(material.inputs, material.segments)
     weights = kind.fit(dataset, options, lambda *_: None)
@@ -77,18 +94,29 @@ def _with_referee(
 ) -> tuple[Model, Model]:
     """The model that has not seen the validation part, and the one to keep."""
     kind = kind_named(options.kind)
-    if options.kind == "label-free":
-        weights = kind.fit(dataset, options, stage(progress, 0, 1 - REFEREE_SHARE))
-        labelled, variance = _labelled_by(kind.load(weights), dataset)
-        _, referee = fit_both(labelled, options, stage(progress, 1 - REFEREE_SHARE, 1), variance)
-        model = Model.assemble(card, weights, referee)
-        return model, model
     held_out, whole = fit_both(dataset, options, stage(progress, 0, REFEREE_SHARE))
     weights = kind.fit(
         replace(dataset, referee=held_out), options, stage(progress, REFEREE_SHARE, 1)
     )
     refitted = kind.refit(weights, replace(dataset, referee=whole), options, stage(progress, 1, 1))
     return Model.assemble(card, weights, held_out), Model.assemble(card, refitted, whole)
+
+
+def _label_free(
+    material: Material, dataset: Dataset, options: Options, progress: Progress
+) -> Model:
+    """With odometry it is a tracker, on poses that it found itself. No poses can score it."""
+    charted = chart(dataset, options, stage(progress, 0, 0.1))
+    finding, tracking = stage(progress, 0.1, 0.5), stage(progress, 0.5, 1)
+    if charted.follows_odometry:
+        labelled, variance, findings = survey(charted, dataset.inputs, options, finding)
+        tracker = fit_both(labelled, options, tracking, variance)[1]
+        weights = replace(tracker, findings=tracker.findings | findings)
+        return Model.assemble(_card(material, options, labelled), weights, None)
+    weights = read_out(charted, finding)
+    labelled, variance = _labelled_by(kind_named(options.kind).load(weights), dataset)
+    referee = fit_both(labelled, options, tracking, variance)[1]
+    return Model.assemble(_card(material, options, dataset), weights, referee)
 
 
 def _labelled_by(estimator: Estimator, dataset: Dataset) -> tuple[Dataset, float]:

@@ -11,13 +11,14 @@ import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.recording import Recording
-from beamtrack_collector.records import Poses
+from beamtrack_collector.records import Poses, Sweeps
 from beamtrack_inference.core.dataset import Segment, segments
 from beamtrack_inference.core.model import Card
 from beamtrack_inference.core.observations import Inputs
 from beamtrack_inference.core.references import without_strays
 from beamtrack_inference.running.suitability import check_inputs, check_map
 from beamtrack_inference.training.agreement import check_agreement
+from beamtrack_inference.training.layouts import check_layouts
 from beamtrack_inference.training.portions import Portion, plan
 
 MIN_SWEEPS = 100
@@ -42,6 +43,7 @@ def gather(
     labelled: bool = True,
     like: Card | Material | None = None,
     station: str | None = None,
+    without_routers: Sequence[str] = (),
 ) -> Material:
     """Read recordings for a new model, or with the inputs, frame and map of `like`."""
     # One that is named twice would lie on both sides of the split.
@@ -68,6 +70,12 @@ def gather(
                     read = Portion(recording, name, stretches)
                     poses = without_strays(read.poses("poses")) if labelled else Poses.from_rows([])
                     parts.append((source, read.sweeps(), poses, read.poses("odometry")))
+    kept_sweeps = _without([part[1] for part in parts], without_routers)
+    parts = [
+        (p[0], own, p[2], p[3])
+        for p, own in zip(parts, kept_sweeps, strict=True)
+        if len(own) or not len(p[1])
+    ]
     frames: dict[str, object] = {poses.frame: source for source, _, poses, _ in parts}
     _require_one("maps", maps)
     _require_one("frames", ({like.frame: "the model"} if like else {}) | frames)
@@ -81,6 +89,7 @@ def gather(
     kept = [(name, segment) for name, segment in named if segment]
     _require_enough([segment for _, segment in kept], paths, labelled=labelled)
     if labelled:
+        check_layouts(inputs, kept)
         check_agreement(kept)
     return Material(
         inputs,
@@ -90,6 +99,17 @@ def gather(
         simulated or bool(like and like.simulated),
         notes,
     )
+
+
+def _without(parts: list[Sweeps], routers: Sequence[str]) -> list[Sweeps]:
+    if not routers:
+        return parts
+    heard = {name for part in parts for name in part.router.tolist()}
+    if not set(routers) < heard:
+        raise BeamtrackError(
+            f"cannot leave out {', '.join(routers)}: the recordings have {', '.join(sorted(heard))}"
+        )
+    return [part[~np.isin(part.router, routers)] for part in parts]
 
 
 def _labelled(segment: Segment) -> Segment | None:

@@ -221,3 +221,15 @@ def test_a_map_is_renamed_only_with_the_poses_of_every_station(plain, tmp_path):
         assert recording.metadata["map"] == "monday"
         assert aligned(path, bag, map_name="tuesday").count("got a pose") == 2
         assert recording.metadata["map"] == "tuesday"
+
+
+def test_a_robot_without_a_localiser_gives_only_its_odometry(run, tmp_path):
+    drive = Drive(seed=5)
+    write_bag(tmp_path / "robot.mcap", drive, 20)
+    assert "not checked without poses" in aligned(run, tmp_path / "robot.mcap", source="none")
+    with Recording(run) as recording:
+        odometry = recording.odometry()
+        assert (len(recording.poses()), odometry.frame) == (0, "odom")
+    assert len(odometry) > 150
+    told = drive.robots["robot1"].odometry(odometry.time)
+    np.testing.assert_allclose(odometry.xy, told.xy, atol=0.02)

@@ -9,12 +9,13 @@ from beamtrack.cli import app
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.lab.offline import write_recording
 from beamtrack_collector.lab.simulation import simulate
-from beamtrack_inference.adapting.links import links_of, scores, with_links
+from beamtrack_inference.adapting.links import links_of, with_links
 from beamtrack_inference.adapting.mending import redrawn
 from beamtrack_inference.adapting.models import adapt
 from beamtrack_inference.core.dataset import segments
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.core.model import load_model
+from beamtrack_inference.field.parts import scores
 from beamtrack_inference.field.radio_map import RadioMap
 from beamtrack_inference.field.samples import Samples
 from beamtrack_inference.field.storage import save_field

@@ -106,3 +106,14 @@ def test_two_routes_through_one_room_agree(training_drive, tmp_path):
 def test_an_option_without_effect_is_refused(training_drive, options, cause):
     with pytest.raises(BeamtrackError, match=cause):
         train([training_drive], options)
+
+
+def test_a_moved_router_is_named_and_can_be_left_out(tmp_path):
+    paths, room = [tmp_path / "old.beam", tmp_path / "new.beam"], {"routers": 2, "rate": 1.5}
+    write_recording(paths[0], 400, seed=1, **room)
+    write_recording(paths[1], 200, seed=2, day=1, faults=["moved:ap2=1"], **room)
+    with pytest.raises(BeamtrackError, match=r"differ in ap2 by [^a]*: .* --without-router ap2"):
+        gather(paths)
+    assert gather(paths, without_routers=["ap2"]).inputs.routers == ["ap1"]
+    with pytest.raises(BeamtrackError, match="cannot leave out ap9: the recordings have ap1, ap2"):
+        gather(paths, without_routers=["ap9"])

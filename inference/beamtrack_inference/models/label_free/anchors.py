@@ -36,15 +36,19 @@ def as_pairs(points: Complexes) -> Floats:
     return np.stack([points.real, points.imag], axis=-1)
 
 
-def usable_anchors(anchors: Poses) -> Poses:
-    """The anchors to use; an error if they cannot fix a plane."""
+def usable_anchors(anchors: Poses, *, alone: bool = True) -> Poses:
+    """The anchors to use; an error if they stand `alone` and cannot fix a plane."""
     if not (np.isfinite(anchors.time).all() and np.isfinite(anchors.xy).all()):
         raise BeamtrackError("an anchor lacks its time, x or y; fill it in or remove the row")
+    anchors = anchors[
+        np.unique(np.arange(MAX_ANCHORS) * len(anchors) // MAX_ANCHORS)[: len(anchors)]
+    ]
+    if not alone:
+        return anchors
     if len(anchors) < 3:
         raise BeamtrackError(
             f"{len(anchors)} anchors cannot tie a model to the map; give three or more"
         )
-    anchors = anchors[np.unique(np.linspace(0, len(anchors) - 1, MAX_ANCHORS).astype(int))]
     length, width = np.linalg.svdvals(anchors.xy - anchors.xy.mean(axis=0))
     if width <= MIN_WIDTH_SHARE * length + 1e-6:
         raise BeamtrackError(
@@ -152,3 +156,15 @@ def refuse_outlier(anchors: Poses, misses: Floats) -> None:
             f"the anchor at time {anchors.time[worst]:.1f} is {misses[worst]:.1f} m from where "
             "the others put it; correct its x and y or remove it"
         )
+
+
+def miss_findings(anchors: Poses, misses: Floats) -> dict[str, object]:
+    """For `info`. The misses of routers may follow those of the anchors."""
+    findings: dict[str, object] = {
+        "anchors": len(anchors),
+        "anchor_mean_miss_m": round(float(misses.mean()), 3),
+        "anchor_worst_miss_m": round(float(misses.max()), 3),
+    }
+    if (worst := misses.argmax()) < len(anchors):
+        findings["anchor_worst_time"] = f"{anchors.time[worst]:.1f}"
+    return findings

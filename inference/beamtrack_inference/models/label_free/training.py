@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
-from beamtrack_collector.progress import Progress
-from beamtrack_collector.records import Floats, Singles
+from beamtrack_collector.progress import Progress, stage
+from beamtrack_collector.records import Floats, Poses, Singles
 from beamtrack_inference.core.dataset import Dataset
 from beamtrack_inference.core.estimator import Weights
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.models.label_free.anchors import (
     Chart,
+    Registration,
+    miss_findings,
     refuse_outlier,
     register,
     usable_anchors,
@@ -26,7 +28,9 @@ from beamtrack_inference.models.label_free.kernel import (
     pick_landmarks,
 )
 from beamtrack_inference.models.label_free.keyframes import SEGMENT_GAP, Keyframes, find_time_scale
+from beamtrack_inference.models.label_free.known import Known
 from beamtrack_inference.models.label_free.odometry import Steps, close_loops
+from beamtrack_inference.models.label_free.pose_graph import Reckoning
 from beamtrack_inference.models.label_free.prior import Motion
 from beamtrack_inference.models.label_free.readout import Labels, Ridge, log_variance, side_by_side
 from beamtrack_inference.models.label_free.runtime import (
@@ -50,6 +54,9 @@ POWERS = (1, 2, 4)
 """Each gives a chart: the slow features, weighted by their cost to minus this power."""
 DEGREES_OF_FREEDOM = 8
 """Of a label's error, which is Student's t since a few anchors tell its size only roughly."""
+LEAST_ODOMETRY_WEIGHT = 0.1
+"""With less, the anchors speak against the odometry."""
+NO_ANCHORS = Poses.from_rows([])
 JITTERS = 10.0 ** np.arange(-4, 0, 0.5)
 
 
@@ -133,38 +140,87 @@ class Trainer:
         return side_by_side(position, spread), float(JITTERS[best] / np.exp(np.median(held_out)))
 
 
-def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
-    anchors = None if options.anchors is None else usable_anchors(options.anchors)
+@dataclass(frozen=True, eq=False)
+class Charted:
+    """A drive whose keyframes have rough places."""
+
+    trainer: Trainer
+    embeddings: list[KernelMap]
+    rows: Singles
+    charts: list[Chart]
+    odometry: Reckoning
+    anchors: Poses
+    known: Known
+    registered: Registration | None
+    """None without three anchors."""
+
+    @property
+    def keyframes(self) -> Keyframes:
+        return self.trainer.keyframes
+
+    @property
+    def odometry_weight(self) -> float:
+        return self.registered.metric_share if self.registered else float(self.charts[-1].metric)
+
+    @property
+    def follows_odometry(self) -> bool:
+        return self.odometry.usable and self.odometry_weight > LEAST_ODOMETRY_WEIGHT
+
+    @property
+    def findings(self) -> dict[str, Any]:
+        return {
+            "time_scale_s": round(self.trainer.time_scale, 3),
+            "odometry_weight": round(self.odometry_weight, 3),
+        }
+
+
+def chart(dataset: Dataset, options: Options, progress: Progress) -> Charted:
+    routers, anchors = options.router_at or {}, options.anchors
+    if unknown := sorted(routers.keys() - dataset.inputs.routers):
+        heard = ", ".join(dataset.inputs.routers)
+        raise BeamtrackError(f"--router-at names {unknown[0]}, but the recordings have {heard}")
+    anchors = NO_ANCHORS if anchors is None else usable_anchors(anchors, alone=not routers)
     time_scale = find_time_scale(dataset.whole)
     keyframes = Keyframes.of(dataset.whole, time_scale)
-    at = None if anchors is None else keyframes.times_of(anchors, slack=2 * time_scale)
+    known = Known.of(anchors, keyframes.times_of(anchors, slack=2 * time_scale), routers)
     trainer = Trainer(keyframes, time_scale, options.effort, np.random.default_rng(options.seed))
 
     embeddings, channels = [], len(dataset.inputs.channels)
     for channel in range(channels):
-        progress(0.3 * channel / channels, "finding what changes slowly in the sweeps")
+        progress(0.6 * channel / channels, "finding what changes slowly in the sweeps")
         embeddings.append(trainer.embed(channel))
-    progress(0.3, "charting the drive")
+    progress(0.6, "charting the drive")
     rows = trainer.measure(Features(embeddings, time_scale))
-    charts = trainer.chart(rows)
-    findings: dict[str, Any] = {"time_scale_s": round(time_scale, 3)}
-    if anchors is None or at is None:
+    charts, registered = trainer.chart(rows), None
+    if len(anchors) and not routers:
+        registered = register(charts, keyframes.timeline, known.times, anchors.xy)
+        refuse_outlier(anchors, registered.misses)
+    odometry = Reckoning.of(keyframes)
+    charted = Charted(trainer, embeddings, rows, charts, odometry, anchors, known, registered)
+    if routers and not charted.follows_odometry:
+        raise BeamtrackError(
+            "--router-at needs odometry with headings for most of the drive; add it with "
+            "`beamtrack align --source none`, or give --anchors instead"
+        )
+    return charted
+
+
+def read_out(charted: Charted, progress: Progress) -> Weights:
+    """The model for a drive without odometry: kernel maps from sweeps to the charted places."""
+    trainer, charts, findings = charted.trainer, charted.charts, charted.findings
+    if registered := charted.registered:
+        labels = trainer.labels(registered.xy, registered.variance)
+        findings |= miss_findings(charted.anchors, registered.misses)
+    else:
         xy = (charts[-1] if charts[-1].metric else charts[0]).values[:, :2]
         labels = trainer.labels(xy, np.zeros(len(xy)))
-        findings["odometry_weight"] = float(charts[-1].metric)
-    else:
-        registered = register(charts, keyframes.timeline, at, anchors.xy)
-        refuse_outlier(anchors, registered.misses)
-        labels = trainer.labels(registered.xy, registered.variance)
-        findings |= {
-            "odometry_weight": round(registered.metric_share, 3),
-            "anchors": len(anchors),
-            "anchor_mean_miss_m": round(float(registered.misses.mean()), 3),
-            "anchor_worst_miss_m": round(float(registered.misses.max()), 3),
-            "anchor_worst_time": f"{anchors.time[registered.misses.argmax()]:.1f}",
-        }
-    progress(0.5, "learning live positions")
-    live, drift = trainer.fit_live(rows, labels)
-    progress(0.75, "learning smooth positions")
-    both, jitter = trainer.fit_smooth(rows, labels)
-    return LabelFree(embeddings, live, both, Settings(time_scale, jitter, drift)).weights(findings)
+    progress(0, "learning live positions")
+    live, drift = trainer.fit_live(charted.rows, labels)
+    progress(0.5, "learning smooth positions")
+    both, jitter = trainer.fit_smooth(charted.rows, labels)
+    settings = Settings(trainer.time_scale, jitter, drift)
+    return LabelFree(charted.embeddings, live, both, settings).weights(findings)
+
+
+def fit(dataset: Dataset, options: Options, progress: Progress) -> Weights:
+    return read_out(chart(dataset, options, stage(progress, 0, 0.5)), stage(progress, 0.5, 1))

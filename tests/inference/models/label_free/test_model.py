@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from beamtrack_api.errors import BeamtrackError
+from beamtrack_collector.lab.offline import write_recording
 from beamtrack_collector.lab.simulation import simulate
 from beamtrack_collector.recording import Recording
-from beamtrack_collector.records import Poses
+from beamtrack_collector.records import Poses, wrap_angle
 from beamtrack_inference.core.dataset import Dataset, segments
 from beamtrack_inference.core.estimator import Window
 from beamtrack_inference.core.kinds import Options
@@ -16,6 +17,7 @@ from beamtrack_inference.core.observations import Inputs
 from beamtrack_inference.experiments.label_free.rivals import mean_distance, registration_error
 from beamtrack_inference.models.label_free.runtime import load
 from beamtrack_inference.models.label_free.training import fit
+from beamtrack_inference.training.fitting import train
 from tests.recordings import rewritten
 from tests.services import serving
 
@@ -157,16 +159,24 @@ def test_sweeps_that_are_few_or_never_change_are_refused(room):
         room.fit(sweeps=replace(room.sweeps, snr=np.full_like(room.sweeps.snr, 9)))
 
 
+def test_without_odometry_or_anchors_the_model_reads_sweeps_in_a_frame_of_its_own(tmp_path):
+    write_recording(tmp_path / "bare.beam", 200, seed=1, poses=False)
+    model, _ = train([tmp_path / "bare.beam"], Options("label-free", effort=0.01))
+    assert (model.card.frame, model.estimator.uses_odometry) == ("arbitrary", False)
+    assert model.referee
+
+
 def test_the_commands_train_without_poses_and_the_service_answers(
     beamtrack, training_drive, later_drive, tmp_path
 ):
     bare = rewritten(training_drive, tmp_path / "bare.beam", poses=lambda poses: poses[:0])
     with Recording(training_drive) as recording, (tmp_path / "points.csv").open("w") as file:
-        csv.writer(file).writerows([("time", "x", "y"), *recording.poses()[99::310].rows()[:, :3]])
+        points = [(*row[:3], "hall") for row in recording.poses()[99::310].rows()]
+        csv.writer(file).writerows([("time", "x", "y", "frame"), *points])
     path = tmp_path / "free.model"
-    train = ("train", bare, "-o", path, "--model", "label-free", "--effort", 0.02, "--overwrite")
-    assert "'arbitrary'" in beamtrack(*train).stdout
-    assert "'map'" in beamtrack(*train, "--anchors", tmp_path / "points.csv").stdout
+    words = ("train", bare, "-o", path, "--model", "label-free", "--effort", 0.02, "--overwrite")
+    assert "is not like ap1=0.4,2.6" in beamtrack(*words, "--router-at", "ap1=3", fails=True).stderr
+    assert "'hall'" in beamtrack(*words, "--anchors", tmp_path / "points.csv").stdout
     assert "anchor_mean_miss_m" in json.dumps(json.loads(beamtrack("info", path, "--json").stdout))
 
     with Recording(later_drive) as recording:
@@ -176,5 +186,6 @@ def test_the_commands_train_without_poses_and_the_service_answers(
         served.feed(sweeps)
         route = f"/v1/stations/robot1/position?at={sweeps.arrival[-1]}"
         answer = served.http.get(route).json()
-    assert answer["frame_id"] == "map"
+    assert answer["frame_id"] == "hall"
+    assert abs(wrap_angle(answer["yaw"] - truth.yaw[0])) < 0.3
     assert mean_distance([[answer["x"], answer["y"]]], truth.xy) < 1

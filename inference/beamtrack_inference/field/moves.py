@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from scipy.optimize import minimize
 
 from beamtrack_collector.records import Floats, Singles, wrap_angle
-from beamtrack_inference.adapting.links import ends_of, scores
+from beamtrack_inference.field.parts import ends_of, scores
 from beamtrack_inference.field.ray_parameters import windows_onto
 from beamtrack_inference.field.rays import Rays
 from beamtrack_inference.field.samples import Samples
