@@ -20,6 +20,10 @@ from beamtrack_collector.tables.sidecar import Sidecar, sidecar_path
 from beamtrack_collector.tables.sweeps import MARKS, sweep_columns
 from beamtrack_collector.tables.writing import Columns, arrow_tables, write_table
 
+PRIVATE_KEYS = ("unlisted", "cursors", "clock_ahead")
+"""Metadata that is not exported: other people's devices, and where the collector would resume,
+which holds raw rows with the address of whoever was heard last."""
+
 
 def write_csv(selection: Selection, folder: Path) -> None:
     marks = _marks(selection)
@@ -73,7 +77,10 @@ def _marks(selection: Selection) -> dict[str, str]:
 def _describe(selection: Selection, sweeps: Path) -> None:
     """Put the sidecar and the data sheet beside the tables."""
     recording, tables = selection.recording, sorted(sweeps.parent.iterdir())
-    sidecar = Sidecar.of(tables, recording.metadata_of(selection.stations), recording.events())
+    stored = recording.metadata_of(selection.stations)
+    metadata = {key: value for key, value in stored.items() if key not in PRIVATE_KEYS}
+    events = [event for event in recording.events() if event.kind != "unlisted"]
+    sidecar = Sidecar.of(tables, metadata, events)
     sidecar_path(sweeps).write_text(sidecar.model_dump_json(indent=1), encoding="utf-8")
     write_datasheet(selection, sidecar, sweeps)
 

@@ -31,8 +31,8 @@ TO_ADD = """\
 
 - Authors, licence and citation.
 - The room, the hardware, where the routers hung, and how accurate the poses are.
-- Check the names in the tables and in `{sidecar}`. They may hold the addresses of devices, also of
-  bystanders', and the paths of your files."""
+- Check the names in the tables and in `{sidecar}`. They may hold the addresses of your routers and
+  the paths of your files. A station that the site file does not name goes by its MAC address."""
 
 
 def write_datasheet(selection: Selection, sidecar: Sidecar, sweeps: Path) -> None:
@@ -44,6 +44,8 @@ def write_datasheet(selection: Selection, sidecar: Sidecar, sweeps: Path) -> Non
         for each in metadata.get("alignments", [])
         if "offset" in each
     }
+    if "labels" in events:
+        offsets["as measured while driving, in the events `labels`"] = None
     facts = {
         "Time": describe_span(*selection.span),
         "Map": _text(metadata.get("map") or "not named"),

@@ -83,6 +83,17 @@ def test_tables_that_pandas_saved_again_keep_the_map_the_mark_and_the_holes(run,
         assert (len(after.sweeps()), len(after.poses(STATIONS[1])), after.events()) == (79, 180, [])
 
 
+def test_no_file_names_a_device_that_was_not_recorded(run, tmp_path):
+    stranger = "02:00:00:00:00:99"
+    with RecordingWriter(run) as recording:
+        recording.set_metadata("unlisted", {stranger: 5})
+        recording.set_metadata("cursors", {"ap1": ["", 7, [f"[1 src: {stranger}]"], START]})
+        recording.add_event(Event(START, "unlisted", "ap1", {"cause": f"{stranger} is heard"}))
+    files = export(run, tmp_path / "out", "csv")
+    assert "sweeps.csv.json" in [file.name for file in files]
+    assert not [file for file in files if stranger in file.read_text()]
+
+
 def test_tables_of_two_maps_are_not_imported_as_one(tmp_path):
     (tmp_path / "sweeps.csv").write_text("time,map,s0\n1.5,hall,1\n2.5,attic,2\n")
     with pytest.raises(BeamtrackError, match=r"line 2: map is 'hall'.*'attic'"):
