@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections import Counter
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
@@ -79,6 +79,23 @@ app.add_typer(firmware.app, name="firmware")
 for group in (app, imports.app, firmware.app):
     for registered in group.registered_commands:
         registered.cls = EachOptionOnce
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"beamtrack {version('beamtrack')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the release and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 class Terminated(SystemExit):

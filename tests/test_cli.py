@@ -1,4 +1,10 @@
+from importlib.metadata import version
+
 import pytest
+
+
+def test_the_version_is_the_packages(beamtrack):
+    assert beamtrack("--version").stdout == f"beamtrack {version('beamtrack')}\n"
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def cut(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Make a recording from stretches, stations or routers of another."""
+    """Make a recording from a part of another."""
     from beamtrack.terminal import progress_bar
     from beamtrack_collector.curating import cutting
 

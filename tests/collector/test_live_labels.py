@@ -154,6 +154,7 @@ def test_the_server_names_what_it_refuses(tmp_path):
             sender = LabelSender(url, **right | wrong)
             with sender, pytest.raises(BeamtrackError, match=cause):
                 sender.send(frame, "odom")
+            assert "token" in wrong or cause in inbox.alarms({})["labels"]
         options = {"headers": {"Authorization": f"Bearer {right['token']}"}, "trust_env": False}
         answer = httpx.post(f"{url}/v1/stations/robot1/labels", content=b"\xff[", **options)
         assert (answer.status_code, answer.json()["detail"][:6]) == (422, "body: ")

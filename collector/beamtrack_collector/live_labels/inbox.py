@@ -64,6 +64,8 @@ class Inbox:
         self._heard: dict[str, float] = {}
         self._clock_logged: dict[str, float] = {}
         self._started = self._earliest = -inf
+        self._refusal = (-inf, "")
+        """When a batch was last refused, and why."""
 
     def begin(self, clock: Callable[[], float], *, continued: bool) -> None:
         """A robot keeps its poses until they are taken. A new recording needs no old ones."""
@@ -77,6 +79,16 @@ class Inbox:
         return self.clock()
 
     def put(self, station: str, batch: Batch) -> None:
+        try:
+            self._require_welcome(station, batch)
+        except BeamtrackError as error:
+            self._refusal = self.now(), f"a robot's poses are refused; {error}"
+            raise
+        if self._batches.full():
+            raise UnreachableError(f"{MAX_WAITING_BATCHES} batches are waiting already")
+        self._batches.put((station, batch))
+
+    def _require_welcome(self, station: str, batch: Batch) -> None:
         if batch.origin != self.origin:
             raise WrongOriginError(f"origin: this recording is {self.origin}, not {batch.origin}")
         if station not in self.stations:
@@ -85,9 +97,6 @@ class Inbox:
         frames = batch.frame, batch.odometry_frame
         if (first := self._frames.setdefault(station, frames)) != frames:
             raise BeamtrackError(f"frame: {station} began with {'>'.join(first)}; keep to that")
-        if self._batches.full():
-            raise UnreachableError(f"{MAX_WAITING_BATCHES} batches are waiting already")
-        self._batches.put((station, batch))
 
     def take(self) -> tuple[list[Stretch], list[Event]]:
         """The labels from the batches that wait, and a note of each robot's clock every minute."""
@@ -113,9 +122,13 @@ class Inbox:
         problems = {name: each.problem for name, each in self.labellers.items() if each.problem}
         problems |= {name: SILENT for name, heard in self._heard.items() if heard < oldest}
         self.problems = problems | unstored
-        if not self.labellers and self._started < oldest:
-            return {"labels": NOBODY}
-        return {f"labels of {name}": cause for name, cause in self.problems.items()}
+        alarms = {f"labels of {name}": cause for name, cause in self.problems.items()}
+        refused_at, refusal = self._refusal
+        if refused_at > oldest:
+            alarms["labels"] = refusal
+        elif not self.labellers and self._started < oldest:
+            alarms["labels"] = NOBODY
+        return alarms
 
     def wait_for_last_batches(self) -> None:
         """At the end of a run, the poses of its last moments are still on their way."""

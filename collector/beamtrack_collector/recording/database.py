@@ -111,7 +111,7 @@ class Database:
         """SQLite has no checksums, so damage may show only in the values."""
         try:
             yield
-        except (ValueError, TypeError, IndexError) as error:
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
             raise BeamtrackError(f"{self.path}: {DAMAGED}") from error
 
     def _query(self, sql: str, values: tuple[object, ...] = ()) -> list[Any]:

@@ -56,9 +56,11 @@ def _findings(found: dict[str, Any]) -> dict[str, str]:
     if "follows_route" in found:
         facts["motion"] = "repeats a route" if found.pop("follows_route") else "free"
     if antenna := found.pop("antenna", None):
-        facts["antenna"] = "{forwards:.2f} m forwards and {left:.2f} m left of the pose".format(
+        facts["antenna"] = "{forwards:z.2f} m forwards and {left:z.2f} m left of the pose".format(
             **antenna
         )
+    if changes := found.pop("changes", None):
+        facts["adapted to"] = "; ".join(changes)
     for key, value in found.items():
         name, _, unit = key.rpartition("_") if key.endswith(("_m", "_s")) else (key, "", "")
         facts[name.replace("_", " ")] = f"{value} {unit}".strip()

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from typing import Annotated, Literal
 
 import yaml
 from PIL import Image, ImageOps
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import require_file
@@ -25,7 +26,9 @@ class _MapFile(BaseModel):
     resolution: float = Field(gt=0)
     origin: tuple[float, float, float]
     negate: bool = False
-    mode: str = "trinary"
+    mode: Annotated[
+        Literal["trinary", "scale", "raw"], BeforeValidator(lambda mode: str(mode).lower())
+    ] = "trinary"
 
     @field_validator("origin", mode="before")
     @classmethod
@@ -67,7 +70,7 @@ def read_floor(path: Path) -> Floor:
             image = opened.convert("L")
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise BeamtrackError(f"{image_path}: is not an image, or is cut off") from error
-    if fields.mode.lower() == "raw":
+    if fields.mode == "raw":
         image = image.point(RAW_SHADES)
     elif fields.negate:
         image = ImageOps.invert(image)

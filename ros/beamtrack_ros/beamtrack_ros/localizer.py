@@ -157,6 +157,6 @@ class Localizer(Worker):
             if other:
                 return Report("ERROR", "another node broadcasts map>odom; stop it, or use recover")
             if not correction:
-                return Report("ERROR", "the model gives no heading for map>odom; serve a tracker")
+                return Report("ERROR", "the model gives no heading; serve a tracker or a ddnd")
             self._outputs.correction(stamp, robot.odom_frame, correction)
         return Report("OK" if position.status == "tracking" else "WARN", said)

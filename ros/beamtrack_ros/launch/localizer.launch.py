@@ -8,7 +8,7 @@ from launch_ros.actions import Node
 
 from launch import LaunchDescription
 
-PARAMETERS = ("station", "url", "collect_url", "mode")
+PARAMETERS = ("station", "url", "collect_url", "token_file", "origin", "mode")
 """Arguments that, where given, override the parameter file."""
 
 
