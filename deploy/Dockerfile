@@ -11,7 +11,6 @@ COPY api api
 COPY beamtrack beamtrack
 COPY collector collector
 COPY inference inference
-COPY firmware_patches firmware_patches
 RUN /opt/beamtrack/bin/pip install --no-cache-dir --no-deps .
 
 FROM python:3.11-slim

@@ -1,6 +1,6 @@
 """Sweeps, poses and events as columns. Units are metres, radians, dB and Unix seconds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import pi, tau
@@ -18,6 +18,8 @@ Rows = slice | Flags | Integers
 Angle = TypeVar("Angle", float, NDArray[Any])
 PoseKind = Literal["poses", "odometry"]
 KINDS: tuple[PoseKind, ...] = ("poses", "odometry")
+FRAMES = {"poses": "map", "odometry": "odom"}
+"""The frame of each kind, where its source names none."""
 Sender = Literal["station", "router"]
 """Which end of a link swept its sectors. The other end heard them."""
 SENDERS: tuple[Sender, ...] = ("station", "router")
@@ -53,6 +55,12 @@ def runs(time: Floats, gap: float = BREAK_SECONDS) -> list[slice]:
     """Cut sorted times wherever two neighbours are more than `gap` apart."""
     edges = [0, *(np.flatnonzero(np.diff(time) > gap) + 1).tolist(), len(time)]
     return [slice(a, b) for a, b in pairwise(edges) if b > a]
+
+
+def sector_ranges(numbers: Iterable[int]) -> Iterator[str]:
+    """As "0-30" and "61"."""
+    sectors = np.array(sorted(numbers))
+    return ("-".join(map(str, np.unique(sectors[run][[0, -1]]))) for run in runs(sectors, 1))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -12,10 +12,10 @@ import pyarrow.parquet
 
 from beamtrack_collector.export.datasheet import write_datasheet
 from beamtrack_collector.export.selection import Selection
-from beamtrack_collector.records import KINDS, Poses, Sweeps
+from beamtrack_collector.records import FRAMES, KINDS, Poses, Sweeps
 from beamtrack_collector.rotations import from_yaw
 from beamtrack_collector.tables.parquet import FOOTER_KEY
-from beamtrack_collector.tables.poses import FRAMES, pose_columns, with_holes_marked
+from beamtrack_collector.tables.poses import pose_columns, with_holes_marked
 from beamtrack_collector.tables.sidecar import Sidecar, sidecar_path
 from beamtrack_collector.tables.sweeps import MARKS, sweep_columns
 from beamtrack_collector.tables.writing import Columns, arrow_tables, write_table

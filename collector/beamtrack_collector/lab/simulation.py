@@ -28,10 +28,9 @@ from beamtrack_collector.records import (
     Sweeps,
     pose_times,
 )
+from beamtrack_collector.routers.site.router import MAX_STATIONS
 
 MAX_ROUTERS = 64
-MAX_STATIONS = 8
-"""As many as a Talon lets associate."""
 MAX_RATE = 200.0
 MAX_DAY = 3650
 FIRST_DAY_START, MAX_START = 1_700_000_000.0, 4e9

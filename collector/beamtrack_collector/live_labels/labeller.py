@@ -10,6 +10,7 @@ from beamtrack_collector.bags.messages import POSITION, ROTATION, STAMP
 from beamtrack_collector.bags.samples import Samples, Spool
 from beamtrack_collector.bags.transforms import Hop, compose
 from beamtrack_collector.records import BREAK_SECONDS, KINDS, POSE_RATE, PoseKind, Poses
+from beamtrack_collector.rotations import from_yaw
 
 UNSETTLED_SECONDS = 10.0
 """Labels this recent are written again with each batch, since later samples may show a jump."""
@@ -102,7 +103,7 @@ def _hop(name: str, poses: Poses) -> Hop:
     rows = np.zeros((len(poses), ROTATION.stop))
     rows[:, STAMP] = poses.time
     rows[:, POSITION][:, :2] = poses.xy
-    rows[:, ROTATION][:, 2:] = np.column_stack([np.sin(poses.yaw / 2), np.cos(poses.yaw / 2)])
+    rows[:, ROTATION] = from_yaw(poses.yaw)
     samples = Samples(Spool())
     samples.add(rows)
     return Hop(name, samples, static=False)

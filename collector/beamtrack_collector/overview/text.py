@@ -3,10 +3,8 @@
 from datetime import timedelta
 from typing import Any
 
-import numpy as np
-
 from beamtrack_collector.labels import describe_span
-from beamtrack_collector.records import INITIATOR, MAX_TIME_ERROR, RESPONDER, runs
+from beamtrack_collector.records import INITIATOR, MAX_TIME_ERROR, RESPONDER, sector_ranges
 
 Rows = list[list[str]]
 DIRECTIONS = {INITIATOR: "initiator", RESPONDER: "responder"}
@@ -19,9 +17,7 @@ def tables(summary: dict[str, Any]) -> list[Rows]:
 
 def describe_sectors(numbers: list[int]) -> str:
     """As "36: 0-30, 59-63"."""
-    sectors = np.array(numbers)
-    ranges = ("-".join(map(str, np.unique(sectors[run][[0, -1]]))) for run in runs(sectors, 1))
-    return f"{len(sectors)}: {', '.join(ranges)}"
+    return f"{len(numbers)}: {', '.join(sector_ranges(numbers))}"
 
 
 def _facts(summary: dict[str, Any]) -> Rows:

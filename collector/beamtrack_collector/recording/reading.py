@@ -9,7 +9,7 @@ import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.recording.database import Database
-from beamtrack_collector.records import Event, PoseKind, Poses, Sweeps
+from beamtrack_collector.records import FRAMES, Event, PoseKind, Poses, Sweeps
 
 CHUNK_SWEEPS = 20_000
 
@@ -48,7 +48,8 @@ class Recording(Database):
         first, last = self._query(
             "SELECT (SELECT min(time) FROM sweeps), (SELECT max(time) FROM sweeps)"
         )[0]
-        return None if first is None else (first, last)
+        with self._decoding():
+            return None if first is None else (float(first), float(last))
 
     def stretch(self, start: float = 0.0, end: float = inf) -> tuple[float, float]:
         """As Unix times. Each of the two is one already, or is seconds from the first sweep."""
@@ -166,7 +167,7 @@ class Recording(Database):
             " AND last >= ? AND first <= ? ORDER BY first",
             (kind, station, start, end),
         )
-        frame = blocks[0][0] if blocks else {"poses": "map", "odometry": "odom"}[kind]
+        frame = blocks[0][0] if blocks else FRAMES[kind]
         with self._decoding():
             rows = np.frombuffer(b"".join(block[1] for block in blocks), "<f8")
             return Poses.from_rows(rows, frame).between(start, end)

@@ -1,1 +1,1 @@
-"""CSV tables of sweeps, poses and known points."""
+"""CSV and Parquet tables of sweeps, poses and known points."""

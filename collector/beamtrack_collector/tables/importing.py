@@ -11,9 +11,17 @@ from beamtrack_collector.files import require_file
 from beamtrack_collector.labels import SweepTimes, store_labels
 from beamtrack_collector.progress import Progress
 from beamtrack_collector.recording import Recording, RecordingWriter
-from beamtrack_collector.records import KINDS, MAX_POSE_STEP, POSE_RATE, Floats, PoseKind, Poses
+from beamtrack_collector.records import (
+    FRAMES,
+    KINDS,
+    MAX_POSE_STEP,
+    POSE_RATE,
+    Floats,
+    PoseKind,
+    Poses,
+)
 from beamtrack_collector.resampling import Clock, Motion
-from beamtrack_collector.tables.poses import AS_WRITTEN, FRAMES, MAX_NAMES, Layout, read_poses
+from beamtrack_collector.tables.poses import AS_WRITTEN, MAX_NAMES, Layout, read_poses
 from beamtrack_collector.tables.sidecar import Sidecar
 from beamtrack_collector.tables.sweeps import read_sweeps
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.files import temporary_space
 from beamtrack_collector.holes import MAX_GAP
-from beamtrack_collector.records import MAX_METRES, MAX_POSE_STEP, POSE_RATE, Poses
+from beamtrack_collector.records import FRAMES, MAX_METRES, MAX_POSE_STEP, POSE_RATE, Poses
 from beamtrack_collector.rotations import yaw_of
 from beamtrack_collector.tables import units
 from beamtrack_collector.tables.blocks import Block
@@ -20,8 +20,6 @@ from beamtrack_collector.tables.reading import open_table
 from beamtrack_collector.tables.writing import Columns, write_table
 from beamtrack_collector.up_axis import Up, require_level, upright
 
-FRAMES = {"poses": "map", "odometry": "odom"}
-"""The frame of a table that names none."""
 POSES_MARK = rb"\Atime,x,y,yaw(,station)?(,frame)?\n"
 """How a table of poses that beamtrack wrote starts."""
 MAX_NAMES = 1000

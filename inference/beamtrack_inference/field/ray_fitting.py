@@ -22,7 +22,7 @@ from beamtrack_inference.field.survey import MIN_SWEEPS, Survey
 from beamtrack_inference.field.tracing import LANES, Tables
 
 IMAGES, TRIED_IMAGES = 6, 10
-"""Each one that is kept costs time at every sweep."""
+"""Mirror images of a router that are kept, and tried. Each kept one costs time at every sweep."""
 DIRECT_STEPS, IMAGE_STEPS, FINAL_STEPS, ABSORBING_STEPS = 100, 30, 400, 150
 BATCH_BLOCKS = 6
 MAX_SWEEPS, NOISE_SWEEPS = 60_000, 1_500

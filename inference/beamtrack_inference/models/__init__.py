@@ -1,1 +1,1 @@
-"""One folder for each family of models. Each has a `training` and a `runtime` module."""
+"""One folder for each family of models. `core/kinds.py` names their entry points."""

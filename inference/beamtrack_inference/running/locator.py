@@ -35,7 +35,7 @@ BATCH = 16
 """A larger one is no quicker, and ONNX Runtime keeps a megabyte for each of its windows."""
 PIECE_SWEEPS = 128
 LIVE_SWEEPS = 300
-"""The most that the referees take in one live update, which lasts about a millisecond for each.
+"""The most that the referees take in one live update. Each sweep costs about a millisecond.
 Without a limit, a service that is overloaded would fall further behind with every update."""
 RESET = Verdict("warming_up", "it was reset, and no sweep has come since")
 KNOWN_POSE = np.diag([0.25, 0.25, 0.07])

@@ -12,7 +12,7 @@ from beamtrack_inference.core.estimator import Estimates, Verdict
 
 TIME, X, Y, YAW, VX, VY, XX, XY, YY, YAW_VARIANCE, AGE = range(11)
 """The columns of a table of rows, in the order of `Row`."""
-POSITION, VELOCITY, COVARIANCE = slice(X, Y + 1), slice(VX, VY + 1), slice(XX, YY + 1)
+POSITION, VELOCITY = slice(X, Y + 1), slice(VX, VY + 1)
 WIDTH = AGE
 """A forecast's table has the columns before the age."""
 

@@ -1,12 +1,13 @@
 """Reasons to refuse a recording for a model, and notes on what the model will ignore."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
 from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.recording import Recording
-from beamtrack_collector.records import Sweeps, runs
+from beamtrack_collector.records import Sweeps, sector_ranges
 from beamtrack_inference.core.observations import Inputs
 
 MAX_UNKNOWN_SHARE = 0.5
@@ -51,10 +52,8 @@ def check_inputs(inputs: Inputs, sweeps: Sweeps, source: str) -> list[str]:
 
 def list_sectors(numbers: Iterable[int]) -> str:
     """As "0-30, 61", and cut short if there are many."""
-    sectors = np.array(sorted(numbers))
-    ranges = [np.unique(sectors[run][[0, -1]]) for run in runs(sectors, 1)[: LISTED_RANGES + 1]]
-    listed = ", ".join("-".join(map(str, ends)) for ends in ranges[:LISTED_RANGES])
-    return listed + ", ..." * (len(ranges) > LISTED_RANGES)
+    ranges = list(islice(sector_ranges(numbers), LISTED_RANGES + 1))
+    return ", ".join(ranges[:LISTED_RANGES]) + ", ..." * (len(ranges) > LISTED_RANGES)
 
 
 def _list_channels(inputs: Inputs) -> str:

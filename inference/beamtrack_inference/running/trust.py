@@ -15,7 +15,7 @@ from beamtrack_inference.core.estimator import Estimates, Verdict, interpolate
 from beamtrack_inference.core.model import Model
 
 COASTING_AFTER, LOST_AFTER = 2.0, 10.0
-"""Seconds without a sweep. With sound odometry, they are the second and a break."""
+"""Seconds without a sweep. With sound odometry, LOST_AFTER and BREAK_SECONDS take their places."""
 LEAST_DISPUTE_METRES, DISPUTE_FACTOR = 1.0, 2.0
 """A model is disputed beyond so many times its 90th percentile error from the referee."""
 DISPUTE_SECONDS = 8.0

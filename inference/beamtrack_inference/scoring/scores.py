@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from beamtrack_api.answers import TRUSTED
 from beamtrack_collector.records import Flags, Floats, Poses, Rows, wrap_angle
 from beamtrack_inference.core.dataset import Segment
 from beamtrack_inference.core.model import Model
@@ -55,7 +56,7 @@ class Errors:
             rows = ~np.isnan(truth.xy[:, 0])
             estimates, truth = piece.estimates[rows], truth[rows]
             heading = np.abs(wrap_angle(estimates.yaw - truth.yaw))
-            trusted = np.isin(piece.status[rows], ("tracking", "coasting"))
+            trusted = np.isin(piece.status[rows], TRUSTED)
             parts.append(
                 cls(truth.time, truth.xy, estimates.xy, heading, estimates.covariance, trusted)
             )

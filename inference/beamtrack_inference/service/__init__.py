@@ -1,1 +1,1 @@
-"""The position service. Nothing is imported here, so that a client can load `answers` alone."""
+"""The position service. Nothing is imported here, since `collect` borrows a few modules."""

@@ -31,10 +31,10 @@ from beamtrack_inference.models.tracker.tuning import Tuning
 from beamtrack_inference.models.tracker.wheels import SLIPPING, Agreement
 
 SURPRISED, FEWEST = 20, 8
-"""At an effective sample size below the one, a step is drawn again with more particles. Weights
-are softened until it is at least the other."""
+"""Effective sample sizes. Below SURPRISED, a step is drawn again with more particles. Weights are
+softened until it is at least FEWEST."""
 OUTLIER_LOG_SHARE = log(0.02)
-"""That a sweep has nothing to do with the pose."""
+"""The log chance that a sweep has nothing to do with the pose."""
 OFF_ROUTE_COST = 0.5
 """Where there is a route, the log weight that a second away from it costs."""
 STRAYING_COST = 0.1

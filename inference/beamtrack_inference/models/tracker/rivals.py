@@ -22,7 +22,7 @@ SEARCH_STEPS = 3
 FEWEST_SEARCHING = 100
 """Meanwhile its weights are softened until the effective sample size is this large."""
 ELSEWHERE_LOG_ODDS = log(0.05)
-"""That a search finds the station away from where it went in training."""
+"""The prior of a search for places where training never went, against those where it did."""
 FREED_SECONDS = 3.0
 """How long ago odometry is taken to have gone wrong, when a rival sets it aside."""
 

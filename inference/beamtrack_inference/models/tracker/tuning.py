@@ -28,7 +28,7 @@ class Tuning:
 Tunings = tuple[Tuning, Tuning]
 """Without odometry, and with it."""
 LEAST_VARIANCE = 2e-4
-"""m2: no reference is better."""
+"""Square metres. No reference poses are more exact, so no estimate claims to be."""
 BEAMS = Tuning(temper=0.55, noise=1.5), Tuning(particles=192, temper=0.35, presence=0.02)
 FEW_ANCHORS, FEW_ANCHORS_TEMPER = 5.5, 0.8
 

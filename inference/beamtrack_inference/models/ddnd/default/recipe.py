@@ -52,7 +52,7 @@ FITTED_WEIGHT, MOVE_WEIGHT, WAVEFORM_WEIGHT, KL_WEIGHT = 2.0, 0.1, 0.05, 1e-5
 PLACES_WEIGHT, BEARING_WEIGHT = 0.05, 0.05
 """Of the terms of the loss, against that of the decoded poses."""
 STEPS = 3_000
-"""If embedding the sweeps cost nothing."""
+"""At an effort of 1 on sparse data. More sweeps in a bin make a step dearer, and fewer."""
 USUAL_TURN = 0.3
 """Radians in a bin."""
 VALIDATION_WINDOWS = 128
