@@ -14,7 +14,7 @@ from beamtrack_collector.recording import Recording
 from beamtrack_collector.resampling import Motion, Trajectory
 from beamtrack_collector.rests import odometry_with_rests, poses_with_rests
 from beamtrack_collector.tables.importing import table_rows
-from beamtrack_collector.tables.poses import Layout
+from beamtrack_collector.tables.poses import AS_WRITTEN, Layout
 from beamtrack_collector.up_axis import Up
 
 
@@ -59,7 +59,7 @@ def drives(
     for name, samples in table_rows(recording, table, "poses", station, layout):
         wheels = None
         if odometry not in (None, "none"):
-            [(_, rows)] = table_rows(recording, Path(odometry), "odometry", name, layout)
+            [(_, rows)] = table_rows(recording, Path(odometry), "odometry", name, AS_WRITTEN)
             wheels = Motion.from_samples(rows, odometry)
         yield Drive(name, Motion.from_samples(samples, str(table)), wheels)
 

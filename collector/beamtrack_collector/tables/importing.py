@@ -78,7 +78,8 @@ def import_table(
         for kind, table in tables.items():
             if table:
                 progress(1, f"of the sweeps; now the {kind}")
-                stations = table_rows(recording, table, kind, station, layout)
+                own_layout = layout if kind == "poses" else AS_WRITTEN
+                stations = table_rows(recording, table, kind, station, own_layout)
                 report[1:1] = _store_table(
                     recording, heard, kind, table, stations, exported=kind in exported
                 )
@@ -146,7 +147,7 @@ def table_rows(
 ) -> Iterator[tuple[str, Poses]]:
     """The rows of `station`, or of each station that the table names, or of the only one."""
     found = False
-    for name, samples in read_poses(path, FRAMES[kind], layout if kind == "poses" else AS_WRITTEN):
+    for name, samples in read_poses(path, FRAMES[kind], layout):
         if name and station and name != station:
             continue
         if name and name not in recording.stations:

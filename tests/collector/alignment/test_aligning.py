@@ -11,7 +11,7 @@ from beamtrack_collector.lab.offline import write_recording
 from beamtrack_collector.lab.simulation import Drive
 from beamtrack_collector.recording import Recording, RecordingWriter
 from beamtrack_collector.records import Sweeps
-from beamtrack_collector.tables.poses import pose_columns, write_poses
+from beamtrack_collector.tables.poses import Layout, pose_columns, write_poses
 from beamtrack_collector.tables.writing import write_table
 from tests.bags import START, BagMaker
 
@@ -233,3 +233,7 @@ def test_a_robot_without_a_localiser_gives_only_its_odometry(run, tmp_path):
     assert len(odometry) > 150
     told = drive.robots["robot1"].odometry(odometry.time)
     np.testing.assert_allclose(odometry.xy, told.xy, atol=0.02)
+    np.savetxt(tmp_path / "wheels.txt", odometry.rows()[:, [0, 2, 1]])
+    aligned(run, tmp_path / "wheels.txt", source="none", layout=Layout("time=1,x=2,y=3"))
+    with Recording(run) as recording:
+        np.testing.assert_allclose(recording.odometry().xy, odometry.xy[:, ::-1], atol=1e-6)
