@@ -17,9 +17,10 @@ from tests.ssh_servers import require_program
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(sh|sh manual|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# Two drives, and trainings cut short.
-DRIVES = """
+SHORT_TRAININGS = """
 beamtrack() { command beamtrack "$@" $([ $1 != train ] || echo --effort 0.01); }
+"""
+DRIVES = f"""{SHORT_TRAININGS}
 beamtrack lab -o run.beam --seconds 300 --seed 1
 beamtrack lab -o later.beam --seconds 30 --seed 2
 """
@@ -43,6 +44,7 @@ GIVEN = {
     """,
     "models.md": DRIVES,
     "ddnd.md": DRIVES + "cp run.beam tuesday.beam\n",
+    "robots.md": SHORT_TRAININGS,
     "tracker.md": DRIVES,
 }
 
