@@ -60,7 +60,7 @@ def _findings(found: dict[str, Any]) -> dict[str, str]:
             **antenna
         )
     if changes := found.pop("changes", None):
-        facts["adapted to"] = "; ".join(changes)
+        facts["last adaptation"] = "; ".join(changes)
     for key, value in found.items():
         name, _, unit = key.rpartition("_") if key.endswith(("_m", "_s")) else (key, "", "")
         facts[name.replace("_", " ")] = f"{value} {unit}".strip()
