@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>beamtrack_ros</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Localises a robot by beamtrack, in AMCL's place or beside it.</description>
   <maintainer email="maintainers@example.org">The beamtrack maintainers</maintainer>
   <license>Unspecified</license>

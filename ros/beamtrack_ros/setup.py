@@ -4,7 +4,7 @@ NAME = "beamtrack_ros"
 
 setup(
     name=NAME,
-    version="0.1.0",
+    version="0.2.0",
     description="Localises a robot by beamtrack, in AMCL's place or beside it.",
     python_requires=">=3.10",
     # `api` is a link to the client in the repository's api/ folder.
