@@ -39,6 +39,10 @@ class Cloud:
     steps: int = 0
     doubt: float = 0.0
     """The cumulative sum of the log evidence against it."""
+    credit: float = 0.0
+    """The log evidence for it, since it began or was last in grave doubt."""
+    recent_gain: float = 0.0
+    """The mean log evidence that its last sweeps gave it."""
     centre: Floats = field(default_factory=lambda: np.zeros(3))
     """The best pose."""
     covariance: Floats = field(default_factory=lambda: np.zeros((3, 3)))

@@ -43,6 +43,7 @@ LATEST = 2.0
 """A sweep that is older than the filter's time by more seconds than this is left out."""
 ALARM, MOST_DOUBT = 4.0, 12.0
 """The doubt at which rivals start, and beyond which it does not grow."""
+GAIN_SWEEPS = 8
 HOPELESS_LOG_ODDS = -22.0
 TRIAL_STEPS, TRIAL_SECONDS = 6, 20.0
 """The least that a rival gets before another takes its place, and the most unless it has gained."""
@@ -166,6 +167,8 @@ class Filter:
             )
             cloud.log_odds += evidence - baseline * worth
             cloud.doubt = min(max(cloud.doubt - gain - excused, 0.0), MOST_DOUBT)
+            cloud.credit = max(cloud.credit + gain * worth, 0.0) * (cloud.doubt < ALARM)
+            cloud.recent_gain += (gain - cloud.recent_gain) / min(cloud.steps, GAIN_SWEEPS)
         self._sort_out()
         self._raise_rivals(sweep)
 

@@ -23,6 +23,8 @@ FEWEST_SEARCHING = 100
 """Meanwhile its weights are softened until the effective sample size is this large."""
 ELSEWHERE_LOG_ODDS = log(0.05)
 """The prior of a search for places where training never went, against those where it did."""
+GIVEN_CREDIT = 100.0
+"""The log evidence that a pose counts for when the robot gives it."""
 FREED_SECONDS = 3.0
 """How long ago odometry is taken to have gone wrong, when a rival sets it aside."""
 
@@ -36,7 +38,7 @@ class Rivals:
         """The station is where it says that it is."""
         particles = self._anywhere(0, SPREAD_PARTICLES)
         particles[POSE] = self._rng.multivariate_normal(pose, covariance, SPREAD_PARTICLES).T
-        return replace(self._cloud(particles), steps=SEARCH_STEPS)
+        return replace(self._cloud(particles), steps=SEARCH_STEPS, credit=GIVEN_CREDIT)
 
     def search(
         self, sweep: Sweep, tuning: Tuning, account: Account, leader: Cloud | None = None

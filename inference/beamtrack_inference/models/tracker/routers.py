@@ -17,6 +17,8 @@ LASTING_SHARE = 0.4
 RECOVERED = 60.0
 """The log evidence by which a router that was set aside earns its way back."""
 MISFIT_SWEEPS, LASTING_SWEEPS, MOST_MISFIT = 25, 100, 2.0
+FIRST_MISFIT_SWEEPS = 2
+"""The recent misfit begins as if so many sweeps had fitted."""
 
 
 class Routers:
@@ -31,7 +33,7 @@ class Routers:
         """The cumulative sum of the log evidence against each."""
         self.misfit = [0.0] * count
         """The recent mean of the logarithm of `Fit.misfit`."""
-        self._credit = [0.0] * count
+        self._credit, self._judged = [0.0] * count, [0] * count
         self.lasting_misfit = [0.0] * count
         """The same over minutes of driving."""
 
@@ -48,7 +50,9 @@ class Routers:
         credit = self._credit[router] + gain
         self._credit[router] = max(credit, 0.0) if self.doubt[router] < SUSPECT_DOUBT else 0.0
         misfit = min(log(fit.misfit.item(best)), MOST_MISFIT)
-        self.misfit[router] += (misfit - self.misfit[router]) / MISFIT_SWEEPS
+        self._judged[router] += 1
+        recent = min(FIRST_MISFIT_SWEEPS + self._judged[router], MISFIT_SWEEPS)
+        self.misfit[router] += (misfit - self.misfit[router]) / recent
         self.lasting_misfit[router] += (
             (misfit - self.lasting_misfit[router]) * worth / LASTING_SWEEPS
         )

@@ -39,7 +39,8 @@ def load(weights: Weights) -> Tracker:
     library = Library(*(weights.arrays[f"library.{part.name}"] for part in fields(Library)))
     known = [part.name for part in fields(Tuning)]
     tunings = tuple(
-        Tuning(*(settings[key][name] for name in known)) for key in ("tuning", "driven")
+        Tuning(**{name: value for name, value in settings[key].items() if name in known})
+        for key in ("tuning", "driven")
     )
     if settings["likelihood"] == "rays":  # of format 1, whose settings suited another likelihood
         tunings = on_route(BEAMS) if tunings[0].route else BEAMS

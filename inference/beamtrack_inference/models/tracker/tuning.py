@@ -23,13 +23,21 @@ class Tuning:
     """Scales the random walk that is added to the motion."""
     blur: float = 0.5
     """Scales the jitter after resampling."""
+    proof: float = 0.0
+    """The log evidence that a place needs before it is trusted."""
 
 
 Tunings = tuple[Tuning, Tuning]
 """Without odometry, and with it."""
 LEAST_VARIANCE = 2e-4
 """Square metres. No reference poses are more exact, so no estimate claims to be."""
-BEAMS = Tuning(temper=0.55, noise=1.5), Tuning(particles=192, temper=0.35, presence=0.02)
+BEAMS = (
+    Tuning(temper=0.55, noise=1.5, proof=12.0),
+    Tuning(particles=192, temper=0.35, presence=0.02),
+)
+ROUTE_PROOF = 20.0
+"""A route's field knows so little of the room that a station elsewhere is put at whichever place
+of the route fits least badly."""
 FEW_ANCHORS, FEW_ANCHORS_TEMPER = 5.5, 0.8
 
 
@@ -43,6 +51,6 @@ def for_strengths(heard: float, boost: float = 1.0) -> Tunings:
 def on_route(tunings: Tunings) -> Tunings:
     free, driven = tunings
     return (
-        replace(free, route=True, noise=0.3 * free.noise, presence=0.0),
+        replace(free, route=True, noise=0.3 * free.noise, presence=0.0, proof=ROUTE_PROOF),
         replace(driven, route=True, presence=0.5),
     )

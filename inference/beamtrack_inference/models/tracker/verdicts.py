@@ -17,6 +17,8 @@ WIDE_CAUTION, DOUBT_CAUTION, PAST_DOUBT_CAUTION, MISFIT_CAUTION = 1.2, 5.6, 0.7,
 """In squared radii, the variance that each sign of trouble adds when it is at its worst: a wide
 cloud, doubt, doubt in the last seconds, and a lasting misfit. A filter is too sure at such times.
 They were fitted to the errors on drives with and without faults, in several simulated rooms."""
+WEAK_CAUTION = 3.0
+"""The same for sweeps that give a place under a nat each. Without odometry it may then drift."""
 PAST_DOUBT_SECONDS, HARMLESS_MISFIT = 10.0, 0.1
 WIDEST_RADII, REGAINED_SHARE = 2.4, 0.6
 """Trust ends when the spread passes so many radii, and returns below this share of that."""
@@ -74,12 +76,13 @@ class Judge:
         ease = 1.0 if trusted else REGAINED_SHARE
         size = self._widen(station, used)
         strain = min((station.routers.strain(router, LOST_MISFIT) for router in used), default=0.0)
+        unproven = not trusted and leader.credit < station.setup.free.proof
         verdict = Verdict()
         if leader.doubt > LOST_DOUBT * ease**2 or strain > ease:
             verdict = Verdict("lost", MISFIT)
         elif leader.account.ignored and len(leader.account.ignored) > len(used):
             verdict = Verdict("lost", OUTVOTED)
-        elif size > WIDEST_RADII * ease or self._sweeps < WARM_UP_SWEEPS:
+        elif size > WIDEST_RADII * ease or self._sweeps < WARM_UP_SWEEPS or unproven:
             verdict = Verdict("lost" if self._verdict.status == "lost" else "warming_up", SEARCHING)
         elif not trusted and station.time - self._changed < LEAST_DISTRUST_SECONDS:
             verdict = self._verdict
@@ -116,6 +119,8 @@ class Judge:
             + MISFIT_CAUTION * max(misfit - HARMLESS_MISFIT, 0) ** 2
         )
         added = self.caution + area * WIDE_CAUTION * min(width, 4) ** 2
+        if station.setup.free.proof and not station.is_driven(station.clouds[0]):
+            added += area * WEAK_CAUTION * (1 - min(max(station.clouds[0].recent_gain, 0), 1)) ** 2
         self.covariance[X, X] += added
         self.covariance[Y, Y] += added
         return float(width**0.5)

@@ -16,6 +16,7 @@ from tests.inference.models.tracker.drives import (
     drive,
     follow,
     live_miss,
+    misses,
     roaming_weights,
     trained,
     without_odometry,
@@ -57,6 +58,20 @@ def test_a_model_of_one_route_follows_a_robot_that_leaves_it():
     assert live_miss(tracker, on_route) < 0.05
     assert live_miss(tracker, without_odometry(off_route)) < 0.7
     assert live_miss(tracker, off_route) < 0.4
+
+
+def test_a_furnished_route_driven_the_other_way_does_not_mislead():
+    room = {"furnished": True, "room_seed": 9, "rate": 1.5}
+    tracker = load(trained(*drive(900, seed=1, **room), effort=0.1))
+    usual = drive(30, seed=2, **room)[1]
+    assert follow(tracker, usual)[-1].verdict.status == "tracking"
+    reverse = without_odometry(drive(120, seed=2, route="reversed", **room)[1])
+    for first in (0, 40, 80, 120):
+        start = reverse.cut(slice(first, first + 30))
+        answers = follow(tracker, start)
+        trusted = np.array([answer.verdict.status == "tracking" for answer in answers])
+        bound = np.sqrt([13.8 * np.trace(answer.estimates.covariance[0]) for answer in answers])
+        assert not (trusted & (misses(answers, start) > np.maximum(bound, 0.5))).any()
 
 
 @pytest.mark.parametrize("heading", [True, False])
