@@ -60,6 +60,6 @@ def test_a_benchmark_rewrites_its_own_section_with_its_method(tmp_path, monkeypa
         bench.main(["nope"], path)
 
 
-@pytest.mark.parametrize("name", [*bench.SECTIONS])
+@pytest.mark.parametrize("name", [*bench.SECTIONS, "adapting"])
 def test_a_benchmark_imports_only_what_exists(name):
     assert callable(import_module(f"benchmarks.{name}").main)

@@ -47,7 +47,7 @@ class Mending:
         self.progress(0, "following the drive")
         before = naming.first_track(self.drive, old)
         self.drive = self.drive if labelled else before
-        links = self._recognised(old)
+        links = self._recognised(old, labelled=labelled)
         if [link.name for link in links] != [link.name for link in old]:
             before = self.drive.tracked(links)
             self.drive = self.drive if labelled else before
@@ -77,7 +77,7 @@ class Mending:
             _require_no_worse(anchored, before, self.drive.tracked(links), labelled=labelled)
         return links
 
-    def _recognised(self, old: Sequence[Link]) -> list[Link]:
+    def _recognised(self, old: Sequence[Link], *, labelled: bool) -> list[Link]:
         links, heard, places = [], self.drive.routers, self.drive.samples(self.drive.channels)
         if not len(places):
             raise _unfit()
@@ -91,6 +91,12 @@ class Mending:
             self.names[link.name] = was.name
         if not links:
             raise _unfit()
+        kept, new = ({link.name for link in links} & heard.keys()), heard.keys() - self.names.keys()
+        if not labelled and len(kept) == 1 and new and len(links) < len(old):
+            raise BeamtrackError(
+                f"either {min(new)} is a new router, or it has a new name and {min(kept)} was "
+                "moved; only a recording that has poses can tell"
+            )
         return links
 
     def _carried(self, links: list[Link], moves: dict[str, Move], *, labelled: bool) -> list[Link]:

@@ -9,13 +9,15 @@ from beamtrack_api.errors import BeamtrackError
 from beamtrack_collector.records import Floats, Poses, wrap_angle
 from beamtrack_inference.adapting.drive import Drive
 from beamtrack_inference.adapting.links import Link
-from beamtrack_inference.field.moves import Move, Search, moved
+from beamtrack_inference.field.moves import LEAST_RADIANS, Move, Search, moved
 from beamtrack_inference.field.parts import scores
 
 SUSPECTS = 3
 """A moved router drags the track, so that others seem moved too. So many are tried."""
 LEAST_GAIN = 0.3
 """Nats a sweep by which a move must explain a drive better."""
+LEAST_SHIFT = 0.2
+"""Metres. Without poses, the error of the other routers' track can feign a smaller one."""
 MOST_GAIN = 6.0
 """What one sweep counts for between two tracks, since a filter is sometimes lost by bad luck."""
 PROBE_METRES = 0.3
@@ -50,7 +52,9 @@ def moves_without_poses(drive: Drive, links: Sequence[Link]) -> tuple[dict[str, 
             name, others = suspect.name, [link for link in sound if link is not suspect]
             tracked = drive.tracked(others)
             move = moves_at(tracked, [suspect]).get(name)
-            if move and (gain := _gain(_explained(drive, sound, name, move), unmoved)) > least:
+            if not move or not (abs(move.shift) > LEAST_SHIFT or abs(move.turn) > LEAST_RADIANS):
+                continue
+            if (gain := _gain(_explained(drive, sound, name, move), unmoved)) > least:
                 best, least = (name, move, tracked, others), gain
         if best is None:
             break
