@@ -13,13 +13,13 @@ from beamtrack_collector.records import Poses, pose_times
 from beamtrack_inference.core.dataset import Dataset, Segment, split
 from beamtrack_inference.core.estimator import Estimator
 from beamtrack_inference.core.kinds import Options, kind_named
-from beamtrack_inference.core.model import Card, Model
+from beamtrack_inference.core.model import Card, Model, mode
 from beamtrack_inference.models.label_free.surveying import survey
 from beamtrack_inference.models.label_free.training import chart, read_out
 from beamtrack_inference.models.tracker.training import fit_both
 from beamtrack_inference.scoring.marks import MARKS, marks_of
 from beamtrack_inference.training.gathering import Material, gather
-from beamtrack_inference.training.validation import validate
+from beamtrack_inference.training.validation import USUAL_FACTORS, validate
 
 REFEREE_SHARE = 0.2
 """Of the progress bar."""
@@ -112,7 +112,9 @@ def _label_free(
         labelled, variance, findings = survey(charted, dataset.inputs, options, finding)
         tracker = fit_both(labelled, options, tracking, variance)[1]
         weights = replace(tracker, findings=tracker.findings | findings)
-        return Model.assemble(_card(material, options, labelled), weights, None)
+        usual = {mode(smooth=each, odometry=False): f for each, f in USUAL_FACTORS.items()}
+        card = _card(material, options, labelled).model_copy(update={"calibration": usual})
+        return Model.assemble(card, weights, None)
     weights = read_out(charted, finding)
     labelled, variance = _labelled_by(kind_named(options.kind).load(weights), dataset)
     referee = fit_both(labelled, options, tracking, variance)[1]
