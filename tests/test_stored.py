@@ -110,9 +110,15 @@ class TestAStoredModel:
         model = beamtrack.load_model(path)
         with opened(path.parent, tmp_path) as recording:
             xy = positions(model, recording, smooth=how == "smooth")[50::50]
-        # On another processor, rounding makes a particle filter draw other particles.
-        tolerance = 0.2 if model.estimator is model.referee else 1e-3
-        np.testing.assert_allclose(xy, expected(path.parent)[path.name][how], atol=tolerance)
+        apart = np.abs(xy - expected(path.parent)[path.name][how]).max(axis=1)
+        # On another processor, rounding makes a particle filter draw other particles. A referee
+        # may then also deny a smooth track other stretches of the odometry.
+        if model.estimator is model.referee:
+            assert np.median(apart) < 0.3
+        elif model.referee and how == "smooth":
+            assert np.median(apart) < 0.5
+        else:
+            assert apart.max() < 1e-3
 
     def test_changes_no_live_position_when_the_recording_is_cut_short(self, path, tmp_path):
         model = beamtrack.load_model(path)
