@@ -22,7 +22,7 @@ def adapt(
     seed: Annotated[int, Option(min=0, max=2**31, help="The same seed gives the same model.")] = 0,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
 ) -> None:
-    """Bring a model up to date with a changed room, with or without poses."""
+    """Mend a model after its room has changed."""
     from beamtrack.terminal import print_notes, progress_bar
     from beamtrack_collector.curating.excerpts import excerpts
     from beamtrack_collector.files import require_replaceable

@@ -98,6 +98,11 @@ def test_each_part_learns_unless_a_study_leaves_it_out(dataset, part, layers):
         assert any(each is not None and each.any() for each in gradients) == (without is None)
 
 
+@pytest.mark.parametrize("part", ["encoder ODE", "latent ODE"])
+def test_a_model_without_an_ode_runs(dataset, unseen, part):
+    assert np.isfinite(error(quietly(dataset, replace(BRIEF, without=part)), [unseen]))
+
+
 @pytest.mark.parametrize("device", ["cuda:99", "abacus", "meta"])
 def test_a_device_that_is_not_there_is_refused(dataset, device):
     with pytest.raises(BeamtrackError, match=f"device '{device}'"):

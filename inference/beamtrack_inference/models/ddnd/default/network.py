@@ -77,18 +77,17 @@ class Encoder(nn.Module):
         tick, size = solver.tick(self.dynamics.field(), 1.0), self.target_in.out_features
 
         def cell(
-            state: Tensor, gates: Tensor, target: Tensor, control: Tensor, filled: Tensor
+            state: Tensor, gates: Tensor, target: Tensor, filled: Tensor, *control: Tensor
         ) -> tuple[Tensor]:
-            if self.flows:
-                state = torch.split(tick(torch.cat([state, control], 1)), [size, CONTROLS], 1)[0]
+            if control:
+                state = torch.split(tick(torch.cat([state, *control], 1)), [size, CONTROLS], 1)[0]
             update, read = torch.split(torch.addmm(gates, state, self.gates).sigmoid(), size, 1)
             target = torch.addmm(target, read * state, self.target).tanh()
             return (torch.addcmul(state, update * filled, target - state),)
 
         targets = self.target_in(bins)
-        return scan(
-            cell, [torch.zeros_like(targets[0])], [self.gates_in(bins), targets, control, filled]
-        )
+        sequences = [self.gates_in(bins), targets, filled] + [control] * self.flows
+        return scan(cell, [torch.zeros_like(targets[0])], sequences)
 
 
 class Network(nn.Module):
