@@ -1,4 +1,5 @@
-"""The spectral step and the whole training. Memory includes Python, its libraries and the input."""
+"""The spectral step and the kernel maps, without the radio field that follows them.
+Memory includes Python, its libraries and the input."""
 
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -60,7 +61,7 @@ def main() -> None:
         for name, work in (
             (step, partial(spectral_step, small[0])),
             (step, partial(spectral_step, large[0])),
-            ("Whole training, with odometry and 20 anchors", partial(training, *large)),
+            ("Kernel maps, with odometry and 20 anchors", partial(training, *large)),
         ):
             sweeps = sum(len(segment.sweeps) for segment in work.args[0].whole)
             print(f"| {name} | {sweeps:,} | {pool.submit(measure, work).result()} |", flush=True)

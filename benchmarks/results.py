@@ -46,7 +46,7 @@ ANCHORS = 20
 
 INTRODUCTION = f"""# Results
 
-`make results` writes this page and the README's table from one run. It reads the sets from the
+`make results` writes this page and the README's table. It reads the sets from the
 folder that `BEAMTRACK_DATA` names; none ships with beamtrack. `ARGS="--jobs 2"` sets the number of
 processes. Finished work is kept in `.results/`, and reused for the same data, options and code.
 
@@ -177,7 +177,7 @@ def section(name: str, results: dict[str, Result]) -> Iterator[str]:
             for router, place in result["findings"].get("routers", {}).items()
             if router in each.routers
         ]
-        if misses:
+        if misses and MODELS[title].options.kind != "ddnd":  # those are its referee's, the tracker
             yield f"Errors of the routers' positions that {title} found: {', '.join(misses)}."
 
 

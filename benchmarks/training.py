@@ -22,6 +22,7 @@ COMPILE = "train later.beam -o first --effort 0.001"
 COMMANDS = {
     "`train --model tracker`": "train run.beam -o {}-tracker --model tracker",
     "`predict`, tracker": "predict {}-tracker later.beam -o track.csv",
+    "`train --model label-free`": "train run.beam -o {}-free --model label-free",
     "`train`": "train run.beam -o {}-ddnd",
     "`predict`, ddnd": "predict {}-ddnd later.beam -o track.csv",
 }
