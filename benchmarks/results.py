@@ -65,7 +65,8 @@ else {ANCHORS} evenly spaced training poses.
 STUDIES = """## Studies
 
 [`beamtrack experiment`](models.md#the-papers-studies) runs them in a folder.
-`make results ARGS="--studies FOLDER"` puts its tables here, as means and deviations over seeds."""
+`make results ARGS="--studies FOLDER"` puts its tables here, as means and deviations over seeds.
+The recordings of `office` and `laps` are simulated."""
 
 Result = dict[str, Any]
 """What `score` writes."""
