@@ -94,7 +94,7 @@ class Drive:
         """Metres within which the tracker counts poses as one place."""
         return self.tracker.setup.free.radius
 
-    @property
+    @cached_property
     def places(self) -> Singles:
         """(n, 2) Some of those where training went, from the field's origin."""
         library = self.tracker.setup.library
@@ -130,7 +130,7 @@ class Drive:
             return Samples(np.empty(0), *nothing, np.empty((0, sectors), np.float32))
         return Samples.of(parts, tracker.origin, heading=tracker.uses_odometry)
 
-    @property
+    @cached_property
     def placed(self) -> float:
         """The share of the sweeps that have a pose."""
         channels = self.channels

@@ -1,8 +1,6 @@
 """Learn a radio map: a Gaussian process for each sector's SNR, and the chance of hearing it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Self
 
 import numpy as np
@@ -10,7 +8,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from beamtrack_collector.records import Flags, Floats, Singles, wrap_angle
+from beamtrack_collector.records import Floats, Singles, wrap_angle
 from beamtrack_inference.field.grid import centres
 from beamtrack_inference.field.radio_map import RadioMap
 from beamtrack_inference.field.samples import Samples
@@ -153,21 +151,17 @@ class MapRecipe:
         )
 
     def fit(self, samples: Samples) -> RadioMap:
-        return self.fit_parts(samples, [np.ones(len(samples), dtype=bool)])
-
-    def fit_parts(self, samples: Samples, parts: Sequence[Flags]) -> RadioMap:
-        """One map of each part of the samples, as channel + part * channels."""
-        sectors, count = samples.snr.shape[1], len(parts) * self.channels
+        sectors = samples.snr.shape[1]
         most = min(MAX_CELLS, MAX_ENTRIES // (self.channels * sectors))
         cell_of, places = self._cells(samples, most)
-        means = np.zeros((count, 3, sectors, len(places)), dtype=np.float32)
-        variances = np.full((count, len(places)), 1e4, dtype=np.float32)
+        means = np.zeros((self.channels, 3, sectors, len(places)), dtype=np.float32)
+        variances = np.full((self.channels, len(places)), 1e4, dtype=np.float32)
         log_odds = np.zeros_like(means[:, 0])
-        for index, (part, channel) in enumerate(product(parts, range(self.channels))):
-            if len(some := samples[part & (samples.channel == channel)]):
+        for channel in range(self.channels):
+            if len(some := samples[samples.channel == channel]):
                 visits = Visits.of(some, self.size)
-                means[index], variances[index] = self._predict(visits, places)
-                log_odds[index] = self._hearing(visits, places)
+                means[channel], variances[channel] = self._predict(visits, places)
+                log_odds[channel] = self._hearing(visits, places)
         return RadioMap(self.bounds, cell_of, means, variances, log_odds)
 
     def _cells(self, samples: Samples, most: int) -> tuple[np.ndarray, Tensor]:
