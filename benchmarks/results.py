@@ -59,7 +59,7 @@ else {ANCHORS} evenly spaced training poses.
 - The real test drives last minutes, so their figures are rough.
 - Settings are the same for all sets, and were chosen on training drives and in the virtual lab. But
   the test sets are not wholly blind: flaws seen on them have led to changes.
-- A particle filter's figure varies with its seed, by a factor of two where one bad stretch decides.
+- A particle filter's figure varies with its seed, twofold or more where one bad stretch decides.
 - The DDND paper's data is not available, so no figure compares with its tables. The rival is
   [its method](ddnd.md#the-published-model), trained by us on the same recordings."""
 STUDIES = """## Studies
