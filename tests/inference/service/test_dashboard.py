@@ -204,11 +204,16 @@ def test_on_a_phone_the_floor_is_pinched_and_a_scroll_chooses_nothing(browser, s
                 "async () => (await import('./pages/dashboard.js')).floor.shown.scale"
             )
 
-        fitted = scale()
-        touch(*([(195 - half, 300), (195 + half, 300)] for half in (40, 60, 80)))
-        wait_for(lambda: scale() == pytest.approx(2 * fitted))
-        page.get_by_label("Zoom out").tap()
-        wait_for(lambda: scale() == pytest.approx(2 * fitted / 1.5))
+        def pinch_and_tap():
+            before = scale()
+            touch(*([(195 - half, 300), (195 + half, 300)] for half in (40, 60, 80)))
+            wait_for(lambda: scale() == pytest.approx(2 * before))
+            page.get_by_label("Zoom out").tap()
+            wait_for(lambda: scale() == pytest.approx(2 * before / 1.5))
+
+        # Only some pinches are quick enough to pass for a fling.
+        for _ in range(8):
+            pinch_and_tap()
 
         row = page.locator("#stations tr", has_text="robot2")
         row.scroll_into_view_if_needed()

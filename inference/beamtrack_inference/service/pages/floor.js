@@ -18,6 +18,8 @@ export class Floor {
       event.preventDefault();
       this.move(Math.exp(-event.deltaY / 500), offset(event));
     }, { passive: false });
+    // Chromium takes a quick drag for a fling, whatever `touch-action` says, and swallows the next tap.
+    canvas.addEventListener("touchmove", (event) => event.preventDefault(), { passive: false });
     canvas.onpointerdown = (event) => pressed.set(event.pointerId, offset(event));
     canvas.onpointerup = canvas.onpointerleave = ({ pointerId }) => pressed.delete(pointerId);
     canvas.onpointermove = (event) => {
