@@ -6,13 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from beamtrack_collector.records import Floats, Singles
-from beamtrack_inference.core.compiled import compiled, cos_sin, exp, inlined, wrapped
-from beamtrack_inference.models.tracker.particles import BIAS, YAW, X, Y, normal, resample
+from beamtrack_inference.core.compiled import compiled, cos_sin, exp, wrapped
+from beamtrack_inference.models.tracker.particles import YAW, X, Y
 
 SETTLED_SUPPORT = 0.8
-ALIKE_RADIANS = 0.5
-ROUGHENING = np.array([0.1, 0.1, 0.02])
-"""The jitter of a cloud that has not settled: of x and y in radii, and of the heading."""
 MEDIAN_STEPS = 8
 
 
@@ -124,62 +121,3 @@ def describe(
             for j in range(3):
                 covariance[i, j] += weights[index] * miss[i] * miss[j]
     return np.array([x, y, yaw], np.float64), covariance, support
-
-
-@compiled
-def offspring(
-    particles: Singles,
-    weights: Singles,
-    count: int,
-    centre: Floats,
-    radius: float,
-    blur: float,
-    roughness: float,
-    seed: int,
-) -> Singles:
-    """Equally likely particles, with the variety put back that resampling takes."""
-    np.random.seed(seed)
-    parents = resample(weights, count, np.random.random())
-    drawn = np.empty((len(particles), count), np.float32)
-    for axis in range(len(particles)):
-        for index in range(count):
-            drawn[axis, index] = particles[axis, parents[index]]
-    if blur:
-        # The fewer particles count, the more variety is lost.
-        lost = 1 - 1 / (weights * weights).sum() / len(weights)
-        _blur(drawn, centre, radius, min(blur * np.sqrt(max(lost, 0)), 0.7))
-    for index in range(count * (roughness > 0)):
-        for axis in range(3):
-            drawn[axis, index] += (
-                roughness * ROUGHENING[axis] * (radius if axis < YAW else 1) * normal()
-            )
-    return drawn
-
-
-@inlined
-def _blur(particles: Singles, centre: Floats, radius: float, share: float) -> None:
-    """Liu and West's kernel, for the particles near the centre: it keeps their mean and covariance.
-
-    The difference of two of them is a step of just the right shape, such as along a ray with the
-    heading that suits it.
-    """
-    near, count = np.empty(particles.shape[1], np.int64), 0
-    offsets = np.empty((BIAS + 1, particles.shape[1]), np.float32)
-    for index in range(particles.shape[1]):
-        dx, dy = particles[X, index] - centre[X], particles[Y, index] - centre[Y]
-        turn = wrapped(particles[YAW, index] - centre[YAW])
-        if dx * dx + dy * dy < 4 * radius**2 and abs(turn) < ALIKE_RADIANS:
-            for axis in range(BIAS + 1):
-                offsets[axis, count] = turn if axis == YAW else particles[axis, index]
-            near[count], count = index, count + 1
-    if count < 3:
-        return
-    partners = np.random.randint(0, count, count)
-    shrink, step = 1 - np.sqrt(1 - share**2), share / np.sqrt(2)
-    for axis in range(BIAS + 1):
-        own = offsets[axis]
-        mean = own[:count].mean()
-        for k in range(count):
-            # Each partner is added once and taken off once, so the mean stays exactly.
-            jitter = step * (own[partners[k]] - own[partners[k - 1]])
-            particles[axis, near[k]] += jitter - shrink * (own[k] - mean)

@@ -15,9 +15,10 @@ import numpy as np
 from beamtrack_collector.records import Floats, Poses, Singles
 from beamtrack_inference.core.odometry import Leg, leg_between
 from beamtrack_inference.field.interface import FADING, Fit, Sweep
-from beamtrack_inference.models.tracker.cloud import Account, Cloud, offspring, weigh
+from beamtrack_inference.models.tracker.cloud import Account, Cloud, weigh
 from beamtrack_inference.models.tracker.particles import FADES, POSE, SCALE, YAW, X, Y
 from beamtrack_inference.models.tracker.repeats import Repeats
+from beamtrack_inference.models.tracker.resampling import offspring
 from beamtrack_inference.models.tracker.rivals import (
     FEWEST_SEARCHING,
     SEARCH_PARTICLES,
