@@ -36,8 +36,16 @@ class Fit(NamedTuple):
 
 
 class Field(Protocol):
+    @property
+    def places(self) -> Singles | None:
+        """(channels, 2) Of each one's router, if sweeps show them."""
+
     def fit(self, poses: Singles, sweep: Sweep, fading: Singles | None = None) -> Fit:
-        """`fading` is what earlier sweeps lead one to expect of `Fit.fading`."""
+        """`fading` is what earlier sweeps lead one to expect of `Fit.fading`.
+
+        Three more rows of `poses` say that the sweep's router has moved so far in x and y since
+        training, and turned so far. Only a field with `places` knows what follows from that.
+        """
 
     def face(self, poses: Singles, sweep: Sweep, rng: Generator) -> Singles:
         """Turn poses of uniform heading to suit the sweep. Gives their log importance weights."""

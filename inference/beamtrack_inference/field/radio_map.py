@@ -32,6 +32,10 @@ class RadioMap:
     log_odds: Singles
     """(channels, sectors, cells) That a sector is heard."""
 
+    @property
+    def places(self) -> None:
+        return None
+
     @cached_property
     def _silence(self) -> Singles:
         """(channels, cells) The log chance that no sector is heard."""

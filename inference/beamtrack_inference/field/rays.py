@@ -66,6 +66,10 @@ class Rays:
     end_of: Integers
     """(channels,) Who began an exchange does not change its rays."""
 
+    @property
+    def places(self) -> Singles:
+        return self.tables.sources[self.end_of, 0, :YAW]
+
     def fit(self, poses: Singles, sweep: Sweep, fading: Singles | None = None) -> Fit:
         end = self.end_of.item(sweep.channel)
         # The threshold is the receiver's, and stays where it is when the gains drift.

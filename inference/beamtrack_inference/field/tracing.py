@@ -18,6 +18,7 @@ from beamtrack_inference.core.compiled import (
     HALF,
     ONE,
     TURN,
+    TWO,
     ZERO,
     Single,
     atan2,
@@ -36,9 +37,10 @@ BEARING, DISTANCE, ELEVATION, AZIMUTH, ACROSS, ALONG, STRENGTH = range(7)
 """The geometry of a ray: its source's bearing in the map and distance over the floor; the sine of
 its elevation and its azimuth in the sender's pattern; its place on the gain grid, in cells; and its
 power before the pattern."""
-ANTENNA_X, ANTENNA_Y, HEADING, SPIN, COLUMN, ROW = range(6)
-"""The geometry of a pose. SPIN is how far the sender's pattern is turned: by the heading for the
-station, and not at all for a router. COLUMN and ROW are the place on the diffuse grid."""
+ANTENNA_X, ANTENNA_Y, HEADING, EAST, NORTH, SPIN, COLUMN, ROW = range(8)
+"""The geometry of a pose. EAST and NORTH are the router's move since training. SPIN is how far the
+sender's pattern is turned: by the station's heading, or by the router's turn since training. COLUMN
+and ROW are the place on the diffuse grid."""
 
 
 class Tables(NamedTuple):
@@ -86,7 +88,7 @@ class Traced(NamedTuple):
     rays: Singles
     """(rays, 7, LANES)"""
     poses: Singles
-    """(6, LANES)"""
+    """(8, LANES)"""
     arriving: Singles
     """(directions, LANES) The diffuse power, by direction in the sender's frame."""
 
@@ -134,25 +136,26 @@ def _corners(first: Single, second: Single, scale: Single) -> tuple[Single, ...]
 
 @inlined
 def trace(tables: Tables, end: int, poses: Singles, first: int, sectors: int, out: Traced) -> None:
-    """Fill `out` for the block of (3, n) poses from `first` on, and for the first `sectors`."""
+    """Fill `out` for the block of poses from `first` on, and for the first `sectors`."""
     here, bounds = out.poses, tables.bounds
+    here[EAST:COLUMN] = 0
     for lane in range(LANES):
         pose = min(first + lane, poses.shape[1] - 1)
-        for axis in range(3):
+        for axis in range(len(poses)):
             here[axis, lane] = poses[axis, pose]
     forwards, left = tables.antenna
-    spins = ZERO if tables.router_sends[end] else ONE
+    spin = SPIN if tables.router_sends[end] else HEADING
     _, columns, rows = tables.novelty.shape
     (west, south), (east, north) = bounds
     for lane in range(LANES):
         cos, sin = cos_sin(here[HEADING, lane])
         here[ANTENNA_X, lane] += cos * forwards - sin * left
         here[ANTENNA_Y, lane] += sin * forwards + cos * left
-        here[SPIN, lane] = spins * here[HEADING, lane]
+        here[SPIN, lane] = here[spin, lane]
         here[COLUMN, lane] = _clamped((here[ANTENNA_X, lane] - west) / (east - west), columns)
         here[ROW, lane] = _clamped((here[ANTENNA_Y, lane] - south) / (north - south), rows)
     for ray in range(len(out.rays)):
-        _aim(tables, end, ray, here, out.rays[ray])
+        _aim(tables, end, ray, here, out.rays[ray], moved=len(poses) > EAST)
         _radiate(tables.patterns[tables.pattern_of[end]], out.rays[ray], sectors, out.power[ray])
     _scatter(tables, end, sectors, out)
     unseen, direct = tables.unseen[tables.pattern_of[end]], out.rays[0]
@@ -164,21 +167,36 @@ def trace(tables: Tables, end: int, poses: Singles, first: int, sectors: int, ou
 
 
 @inlined
-def _aim(tables: Tables, end: int, ray: int, here: Singles, out: Singles) -> None:
-    """One ray's geometry."""
+def _point(tables: Tables, end: int, ray: int, here: Singles, out: Singles, moved: bool) -> None:
+    """A ray's direction and length, from where its source was in training or from where it is."""
     (x, y, height), (sense, turn) = tables.sources[end, ray], tables.turns[end, ray]
-    middle, half_width, nearest, depth = tables.windows[end, ray]
-    gains, listening = tables.gains[end, ray], tables.listening
+    # An image moves as its router does, but mirrored in the wall halfway between them.
+    out_x, out_y = x - tables.sources[end, 0, 0], y - tables.sources[end, 0, 1]
+    mirroring, follows = TWO / (out_x * out_x + out_y * out_y + NEAR_FIELD), single(moved)
     for lane in range(LANES):
-        dx, dy = x - here[ANTENNA_X, lane], y - here[ANTENNA_Y, lane]
+        east, north = follows * here[EAST, lane], follows * here[NORTH, lane]
+        back = mirroring * (east * out_x + north * out_y)
+        dx = x + east - back * out_x - here[ANTENNA_X, lane]
+        dy = y + north - back * out_y - here[ANTENNA_Y, lane]
         level, bearing = dx * dx + dy * dy, atan2(dy, dx)
         out[BEARING, lane], out[DISTANCE, lane] = bearing, np.sqrt(level)
         out[STRENGTH, lane] = ONE / (level + height * height + NEAR_FIELD)
         out[ELEVATION, lane] = height * np.sqrt(out[STRENGTH, lane])
         out[AZIMUTH, lane] = sense * bearing + turn - here[SPIN, lane]
-        across = HALF + HALF * wrapped(bearing - middle) / half_width
+
+
+@inlined
+def _aim(tables: Tables, end: int, ray: int, here: Singles, out: Singles, moved: bool) -> None:
+    """One ray's geometry. Its shadows stay where they lay, even if the router was `moved`."""
+    middle, half_width, nearest, depth = tables.windows[end, ray]
+    gains, listening = tables.gains[end, ray], tables.listening
+    _point(tables, end, ray, here, out, moved=False)
+    for lane in range(LANES):
+        across = HALF + HALF * wrapped(out[BEARING, lane] - middle) / half_width
         out[ACROSS, lane] = _clamped(across, gains.shape[0])
         out[ALONG, lane] = _clamped((out[DISTANCE, lane] - nearest) / depth, gains.shape[1])
+    if moved:
+        _point(tables, end, ray, here, out, moved=True)
     for lane in range(LANES):
         (i, k, across), (j, m, along) = _between(out[ACROSS, lane]), _between(out[ALONG, lane])
         a, b, c, d = _corners(across, along, ONE)

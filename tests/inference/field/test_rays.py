@@ -99,3 +99,20 @@ def test_a_missed_sector_speaks_against_a_place_where_it_is_strong(fitted):
         ).log_likelihood
         scores.append(away - near)
     assert scores[1] > scores[0] + 3
+
+
+@pytest.mark.parametrize(("fault", "move"), [("moved:ap1=1", None), ("turned:ap1=25", 25)])
+def test_sweeps_of_a_moved_router_fit_again_once_its_move_is_given(fitted, fault, move):
+    rays = fitted[0]
+    before, after = (Drive(**ROOM, faults=each).routers_at(0)["ap1"] for each in ([], [fault]))
+    true = np.array([*np.subtract(after.xy, before.xy), np.radians(move or 0)])
+    segment = drive(30, seed=3, faults=[fault], **ROOM)[1]
+    samples = Samples.of([segment], np.zeros(2), heading=True)
+    scores = 0
+    for pose, channel, snr in zip(samples.pose, samples.channel, samples.snr, strict=True):
+        sweep = Sweep(int(channel), snr, NO_DRIFT)
+        poses = np.array([[*pose, *(share * true)] for share in (0, 1, -1, 2)], np.float32).T
+        found = rays.fit(poses, sweep).log_likelihood
+        assert found[0] == pytest.approx(rays.fit(poses[:3], sweep).log_likelihood[0], abs=0.01)
+        scores += found
+    assert scores.argmax() == 1

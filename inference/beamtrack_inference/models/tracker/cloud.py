@@ -1,15 +1,28 @@
 """Weighted particles that share one account of what is going on, and their statistics."""
 
 from dataclasses import dataclass, field
+from math import hypot, inf
 from typing import NamedTuple
 
 import numpy as np
 
 from beamtrack_collector.records import Floats, Singles
 from beamtrack_inference.core.compiled import compiled, cos_sin, exp, wrapped
-from beamtrack_inference.models.tracker.particles import YAW, X, Y
+from beamtrack_inference.models.tracker.particles import MOVE, YAW, X, Y
 
 SETTLED_SUPPORT = 0.8
+ALARM, MOST_DOUBT = 4.0, 12.0
+"""The doubt at which a cloud is in trouble, and beyond which no more adds up."""
+GAIN_SWEEPS = 8
+DRAG_SECONDS = 10.0
+"""How long a cloud remembers where the sweeps pulled it."""
+MOVED_HANDICAP = 14.0
+"""Furniture that has moved lets a moved router seem likely for a few metres. So that account must
+gain so much more before it leads. Meanwhile it widens the ellipse."""
+MOVED_COST = 0.05
+"""In log odds a sweep. With a router to place freely, any sweep fits a little better."""
+LEAST_MOVE, LEAST_TURN = 0.25, 0.08
+"""In metres and radians. A router that has moved less is taken to stand where it stood."""
 MEDIAN_STEPS = 8
 
 
@@ -21,6 +34,8 @@ class Account(NamedTuple):
     """Routers."""
     swapped: tuple[int, ...] = ()
     """Two routers that bear each other's name."""
+    moved: int | None = None
+    """A router that stands elsewhere than in training, or is turned."""
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +45,8 @@ class Cloud:
     """They add up to 1."""
     log_odds: float = 0.0
     """Against the leading cloud."""
+    hopeless: float = -inf
+    """The log odds at which it is given up, though it is new."""
     born: float = 0.0
     """When it began."""
     account: Account = field(default_factory=Account)
@@ -56,6 +73,25 @@ class Cloud:
     @property
     def settled(self) -> bool:
         return self.support >= SETTLED_SUPPORT
+
+    def handicap(self, leader: "Cloud") -> float:
+        """The part of its log odds that is no evidence, but reluctance to let it lead."""
+        return MOVED_HANDICAP * (self.account.moved not in (None, leader.account.moved))
+
+    def score(self, gain: float, excused: float, worth: float) -> None:
+        """Book the log evidence of a sweep. So much of a loss is `excused` as old news."""
+        self.doubt = min(max(self.doubt - gain - excused, 0.0), MOST_DOUBT)
+        self.credit = max(self.credit + gain * worth, 0.0) * (self.doubt < ALARM)
+        self.recent_gain += (gain - self.recent_gain) / min(self.steps, GAIN_SWEEPS)
+        if self.account.moved is not None:
+            self.log_odds -= MOVED_COST * worth
+            east, north, turn = np.sqrt(self.particles[MOVE] ** 2 @ self.weights)
+            if hypot(east, north) < LEAST_MOVE and turn < LEAST_TURN:
+                self.account, self.particles[MOVE] = self.account._replace(moved=None), 0
+
+    def pull(self, offset: Singles, seconds: float) -> None:
+        """A sweep has moved it by `offset`, so long after the last."""
+        self.drag = self.drag * np.exp(-seconds / DRAG_SECONDS) + offset
 
     def become(self, particles: Singles, weights: Singles, radius: float, fewest: int) -> None:
         """The weights are softened until the effective sample size is at least `fewest`."""

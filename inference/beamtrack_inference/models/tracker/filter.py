@@ -3,11 +3,11 @@
 Each sweep is also scored at *probes*: poses around the station and all over the area. As long as
 the leading cloud explains sweeps better than the probes do, all is well. Where it does worse, doubt
 adds up (Page's cumulative sum), and rival clouds put forward other accounts: the station is
-elsewhere, its odometry is wrong, or a router is at fault. The next sweeps decide between them.
+elsewhere, its odometry is wrong, or a router is moved or at fault. The next sweeps decide.
 """
 
 from functools import partial
-from math import exp, hypot, log
+from math import exp, log
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,9 @@ import numpy as np
 from beamtrack_collector.records import Floats, Poses, Singles
 from beamtrack_inference.core.odometry import Leg, leg_between
 from beamtrack_inference.field.interface import FADING, Fit, Sweep
-from beamtrack_inference.models.tracker.cloud import Account, Cloud, weigh
-from beamtrack_inference.models.tracker.particles import FADES, POSE, SCALE, YAW, X, Y
+from beamtrack_inference.models.tracker.challenges import Challenges
+from beamtrack_inference.models.tracker.cloud import ALARM, Cloud, weigh
+from beamtrack_inference.models.tracker.particles import FADES, MOVE, POSE, SCALE, YAW, X, Y
 from beamtrack_inference.models.tracker.repeats import Repeats
 from beamtrack_inference.models.tracker.resampling import offspring
 from beamtrack_inference.models.tracker.rivals import (
@@ -42,18 +43,10 @@ STRAYING_COST = 0.1
 """Per second, how much a cloud's odds fall with its distance from where training went."""
 LATEST = 2.0
 """A sweep that is older than the filter's time by more seconds than this is left out."""
-ALARM, MOST_DOUBT = 4.0, 12.0
-"""The doubt at which rivals start, and beyond which it does not grow."""
-GAIN_SWEEPS = 8
-HOPELESS_LOG_ODDS = -22.0
-TRIAL_STEPS, TRIAL_SECONDS = 6, 20.0
-"""The least that a rival gets before another takes its place, and the most unless it has gained."""
-USUAL_RELIABILITY, HASTE = 0.3, 20
-"""Sweeps that are less reliable bring the next search on up to so many times sooner."""
-DRAG_SECONDS, DRAG_ALARM = 10.0, 0.4
-"""Odometry is in doubt too when the sweeps pull the station so many radii in so many seconds."""
-FIRST_SWAPS, SWAPPED_LOG_ODDS = 3, -8.0
-"""At the start, so many pairs of routers are tried under each other's name, at these odds."""
+MOVE_STEPS, FIRST_MOVE_PARTICLES, MOVE_PARTICLES = 12, 1024, 384
+"""A cloud that also places a router has at least so many particles, at first and later."""
+WHEELLESS_PARTICLES = 256
+"""In a settled rival that only checks the odometry."""
 _NO_PRIOR = np.zeros(PROBES, dtype=np.float32)
 
 
@@ -82,11 +75,11 @@ class Filter:
         self.routers = Routers(setup.inputs, time)
         self._rng = np.random.default_rng(setup.seed)
         self._rivals = Rivals(setup, self._rng)
-        self._steps = self._seed = self._searched = self._found = 0
+        self._challenges = Challenges(setup, self._rivals, self.routers, time)
+        self._steps = self._seed = 0
         self._repeats = Repeats(
             len(setup.inputs.channels), len(setup.inputs.routers), setup.free.radius
         )
-        self._since_search = 0.0
         self._agreement: Agreement | None = None
 
     def tuning(self, cloud: Cloud) -> Tuning:
@@ -94,6 +87,11 @@ class Filter:
 
     def is_driven(self, cloud: Cloud) -> bool:
         return self.leg is not None and cloud.account.trusts_wheels
+
+    @property
+    def moved_router(self) -> int | None:
+        """The one that the sweeps have shown to have moved, if any."""
+        return self._challenges.upheld
 
     def shares(self) -> list[float]:
         odds = [exp(cloud.log_odds) for cloud in self.clouds]
@@ -117,7 +115,6 @@ class Filter:
                 if cloud.account.trusts_wheels:
                     setup.library.adopt(cloud.particles, before)
         seconds, self.time = now - self.time, now
-        self._seconds = seconds
         if measured is None:
             for cloud in self.clouds:
                 particles, _ = self._moved(cloud, len(cloud.weights), seconds)
@@ -131,10 +128,7 @@ class Filter:
     def _measure(self, sweep: Sweep, seconds: float, lag: float) -> None:
         self._steps += 1
         if not self.clouds:
-            self.clouds = [self._rivals.search(sweep, self.setup.free, Account())]
-            for _ in self.setup.swaps[:FIRST_SWAPS]:
-                swap = self._rivals.next_swap(Account())
-                self._enter(self._rivals.search(sweep, self.setup.free, swap), SWAPPED_LOG_ODDS)
+            self.clouds = self._challenges.begin(sweep)
             return
         leader, router = self.clouds[0], self.setup.inputs.router_of[sweep.channel]
         for cloud in self.clouds:
@@ -156,22 +150,23 @@ class Filter:
             if cloud is leader:
                 self._repeats.note(sweep.channel, repeat, gain)
                 self._judge_router(cloud, sweep, proposal.fit, proposal.best, gain + excused, worth)
-                shortfall = 1 - proposal.fit.reliability.item(proposal.best) / USUAL_RELIABILITY
-                self._since_search += 1 + HASTE * max(shortfall, 0)
             if router in cloud.account.ignored:
-                self._reweigh(cloud, proposal, 0.0, 0.0)
+                self._reweigh(cloud, proposal, seconds, 0.0, 0.0)
                 continue
             if effective < SURPRISED and len(own) < SPREAD_PARTICLES:
                 proposal = propose(cloud, SPREAD_PARTICLES)
-            evidence = self._reweigh(
-                cloud, proposal, temper * worth, baseline * worth + OUTLIER_LOG_SHARE
-            )
+            floor = baseline * worth + OUTLIER_LOG_SHARE
+            evidence = self._reweigh(cloud, proposal, seconds, temper * worth, floor)
             cloud.log_odds += evidence - baseline * worth
-            cloud.doubt = min(max(cloud.doubt - gain - excused, 0.0), MOST_DOUBT)
-            cloud.credit = max(cloud.credit + gain * worth, 0.0) * (cloud.doubt < ALARM)
-            cloud.recent_gain += (gain - cloud.recent_gain) / min(cloud.steps, GAIN_SWEEPS)
-        self._sort_out()
-        self._raise_rivals(sweep)
+            cloud.score(gain, excused, worth)
+        self._challenge(sweep, proposals[0].fit.reliability.item(proposals[0].best))
+
+    def _challenge(self, sweep: Sweep, reliability: float) -> None:
+        clouds = self._challenges.sort_out(self.clouds, self.tuning(self.clouds[0]), self.time)
+        tuning, driven = self.tuning(clouds[0]), self.is_driven(clouds[0])
+        self.clouds = self._challenges.renew(clouds, sweep, tuning, reliability, driven=driven)
+        if self._challenges.alarmed:
+            self._repeats.forget()  # the station may not be standing as the leader takes it to
 
     def _propose(
         self,
@@ -182,29 +177,42 @@ class Filter:
         cloud: Cloud,
         count: int = 0,
     ) -> Proposal:
-        spread = SEARCH_PARTICLES // 2 if cloud.steps < SEARCH_STEPS else SPREAD_PARTICLES
-        count = count or (self.tuning(cloud).particles if cloud.settled else spread)
+        count = count or self._count(cloud)
         particles, log_prior = self._moved(cloud, count, seconds)
-        first = FADES + FADING * self.setup.inputs.router_of[sweep.channel]
+        router = self.setup.inputs.router_of[sweep.channel]
+        first = FADES + FADING * router
         fading = particles[first : first + FADING]
         states = np.concatenate([self._when_measured(cloud, particles, lag), fading * fading_kept])
         states = self._probed(states) if cloud is self.clouds[0] else states
+        poses = states[POSE]
+        if router == cloud.account.moved:
+            moves = particles[MOVE].take(np.arange(poses.shape[1]), axis=1, mode="wrap")
+            poses = np.concatenate([poses, moves])
         fit = self.setup.field.fit(
-            states[POSE], self.setup.as_meant(sweep, cloud.account.swapped), states[-FADING:]
+            poses, self.setup.as_meant(sweep, cloud.account.swapped), states[-FADING:]
         )
         fading[:] = fit.fading[:, :count]
         return Proposal(particles, log_prior, fit, int(fit.log_likelihood[:count].argmax()))
 
-    def _reweigh(self, cloud: Cloud, proposal: Proposal, temper: float, floor: float) -> float:
+    def _count(self, cloud: Cloud) -> int:
+        """How many particles its next step gets."""
+        count = self.tuning(cloud).particles
+        if not cloud.settled:
+            count = SEARCH_PARTICLES // 2 if cloud.steps < SEARCH_STEPS else SPREAD_PARTICLES
+        elif self.is_driven(self.clouds[0]) and not self.is_driven(cloud):
+            count = WHEELLESS_PARTICLES
+        if cloud.account.moved is None:
+            return count
+        return max(count, FIRST_MOVE_PARTICLES if cloud.steps < MOVE_STEPS else MOVE_PARTICLES)
+
+    def _reweigh(
+        self, cloud: Cloud, proposal: Proposal, seconds: float, temper: float, floor: float
+    ) -> float:
         weights, evidence, _ = weigh(proposal.log_likelihood, temper, floor, proposal.log_prior)
         cloud.steps += 1
-        before = proposal.particles[:YAW].mean(axis=1)
         if cloud.settled:
-            cloud.drag = (
-                cloud.drag * exp(-self._seconds / DRAG_SECONDS)
-                + proposal.particles[:YAW] @ weights
-                - before
-            )
+            places = proposal.particles[:YAW]
+            cloud.pull(places @ weights - places.mean(axis=1), seconds)
         fewest = FEWEST_SEARCHING if cloud.steps < SEARCH_STEPS else FEWEST
         cloud.become(proposal.particles, weights, self.tuning(cloud).radius, fewest)
         return evidence
@@ -232,6 +240,7 @@ class Filter:
             cloud.centre,
             tuning.radius,
             tuning.blur,
+            tuning.inflation,
             roughness,
             seed,
         )
@@ -263,65 +272,6 @@ class Filter:
         both = np.concatenate([poses, self.setup.probes[self._steps % PROBE_SETS]], axis=1)
         both[:, count + FAR_PROBES :] += poses[:, :: count // PROBES][:, : PROBES - FAR_PROBES]
         return both
-
-    # Rivals
-
-    def _sort_out(self) -> None:
-        """Put the likeliest cloud first, and drop the rivals that have lost or add nothing."""
-        former = self.clouds[0]
-        leader, *rivals = sorted(self.clouds, key=lambda cloud: -cloud.log_odds)
-        top, tuning = leader.log_odds, self.tuning(leader)
-        self.clouds = [leader]
-        for rival in rivals:
-            odds = rival.log_odds - top
-            apart = np.hypot(*(rival.centre - leader.centre)[:YAW]) > tuning.radius / 2
-            alike = rival.account == leader.account
-            on_trial = self.time - rival.born < TRIAL_SECONDS and odds > HOPELESS_LOG_ODDS
-            if (on_trial or odds > tuning.search_odds) and (
-                apart or not alike or not rival.settled
-            ):
-                self.clouds.append(rival)
-        for cloud in self.clouds:
-            cloud.log_odds -= top
-        if leader is not former:
-            self._found = self._steps
-
-    def _raise_rivals(self, sweep: Sweep) -> None:
-        leader, since = self.clouds[0], self._steps - self._searched
-        tuning = self.tuning(leader)
-        dragged = self.is_driven(leader) and hypot(*leader.drag) > DRAG_ALARM * tuning.radius
-        alarmed = leader.strained = leader.doubt > ALARM or (dragged and len(self.clouds) == 1)
-        if since < TRIAL_STEPS:
-            return
-        # Some wrong places fit quite well, so searches go on, at intervals that double.
-        calm = self._searched - self._found
-        if not alarmed and since <= calm + TRIAL_STEPS and self._since_search < tuning.search_every:
-            return
-        self._searched, self._since_search = self._steps, 0.0
-        if alarmed:
-            self._repeats.forget()  # the station may not be standing as the leader takes it to
-        # The sweeps that raised the doubt would have cost a rival nothing.
-        odds, account = min(tuning.search_odds + leader.doubt, -ALARM), leader.account
-        del self.clouds[1 + sum(cloud.log_odds > odds for cloud in self.clouds[1:]) :]
-        makers = {account: partial(self._rivals.search, sweep, tuning, account, leader)}
-        if self.setup.swaps:
-            swap = self._rivals.next_swap(account)
-            makers[swap] = partial(self._rivals.search, sweep, tuning, swap)
-        if alarmed and self.is_driven(leader):
-            makers[account._replace(trusts_wheels=False)] = partial(
-                self._rivals.without_wheels, leader
-            )
-        for router in self.routers.suspects(account.ignored) if alarmed else ():
-            without = account._replace(ignored=account.ignored | {router})
-            makers[without] = partial(self._rivals.without_router, leader, router)
-        running = [cloud.account for cloud in self.clouds[1:]]
-        for wanted, make in makers.items():
-            if wanted not in running:
-                self._enter(make(), odds)
-
-    def _enter(self, rival: Cloud, log_odds: float) -> None:
-        rival.log_odds, rival.doubt, rival.born = log_odds, ALARM / 2, self.time
-        self.clouds.append(rival)
 
     def _review_wheels(self, seconds: float) -> None:
         """Take odometry up again once it has told of the same drive as the sweeps."""

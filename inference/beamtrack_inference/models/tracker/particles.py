@@ -5,10 +5,11 @@ import numpy as np
 from beamtrack_collector.records import Integers, Singles
 from beamtrack_inference.core.compiled import Single, compiled, cos_sin, inlined
 
-X, Y, YAW, SCALE, BIAS, ROW, FADES = range(7)
-"""The pose, with its heading not wrapped; the odometry's errors of scale and of turn rate; and a
-fractional row of the motion library. From FADES on, each router has rows for its `Fit.fading`."""
-POSE = slice(X, YAW + 1)
+X, Y, YAW, SCALE, BIAS, EAST, NORTH, TURN, ROW, FADES = range(10)
+"""The pose, with its heading not wrapped; the odometry's errors of scale and of turn rate; the
+move of the router that the cloud takes to have moved, if any; and a fractional row of the motion
+library. From FADES on, each router has rows for its `Fit.fading`."""
+POSE, MOVE = slice(X, YAW + 1), slice(EAST, TURN + 1)
 
 
 @inlined

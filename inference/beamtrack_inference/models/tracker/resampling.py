@@ -9,15 +9,14 @@ import numpy as np
 
 from beamtrack_collector.records import Floats, Integers, Singles
 from beamtrack_inference.core.compiled import compiled, inlined, wrapped
-from beamtrack_inference.models.tracker.particles import BIAS, YAW, X, Y, normal, resample
+from beamtrack_inference.models.tracker.particles import ROW, YAW, X, Y, normal, resample
 
 CELL_RADII, CELL_RADIANS = 4.0, 1.0
-"""Particles in one cell of this size form a cluster. The cloud's centre lies in the middle of one."""
+"""Particles in one cell of this size form a cluster. The cloud's centre is in the middle of one."""
 CELLS = 1024
 """Along an axis, before their numbers repeat."""
 MOST_BLUR = 0.8
-INFLATION, MOST_GROWTH = 8.0, 2.0
-"""A cluster that descends from n particles has its variance raised by the share INFLATION / n."""
+MOST_GROWTH = 2.0
 ROUGHENING = np.array([0.1, 0.1, 0.02])
 """The jitter of a cloud that has not settled, whose clusters may be copies of one particle: of x
 and y in radii, and of the heading."""
@@ -31,10 +30,14 @@ def offspring(
     centre: Floats,
     radius: float,
     blur: float,
+    inflation: float,
     roughness: float,
     seed: int,
 ) -> Singles:
-    """Equally likely particles. Their headings lie within half a turn of the centre's."""
+    """Equally likely particles. Their headings lie within half a turn of the centre's.
+
+    `blur` and `inflation` are those of a `Tuning`.
+    """
     np.random.seed(seed)
     parents = resample(weights, count, np.random.random())
     drawn = np.empty((len(particles), count), np.float32)
@@ -51,7 +54,7 @@ def offspring(
     order, first = np.argsort(cells, kind="mergesort"), 0
     for end in range(1, count + 1):
         if end == count or cells[order[end]] != cells[order[first]]:
-            _blur(drawn, order[first:end], parents, blur)
+            _blur(drawn, order[first:end], parents, blur, inflation)
             first = end
     for index in range(count * (roughness > 0)):
         for axis in range(3):
@@ -61,7 +64,9 @@ def offspring(
 
 
 @inlined
-def _blur(particles: Singles, cluster: Integers, parents: Integers, blur: float) -> None:
+def _blur(
+    particles: Singles, cluster: Integers, parents: Integers, blur: float, inflation: float
+) -> None:
     """Liu and West's kernel: draw the members towards their mean, and add a jitter.
 
     The difference of two members is a step of just the right shape, such as along a ray with the
@@ -72,10 +77,10 @@ def _blur(particles: Singles, cluster: Integers, parents: Integers, blur: float)
         return
     lost = 1 - ancestors / count
     kept = 1 - min(blur**2 * lost, MOST_BLUR**2)
-    variance = min(1 + INFLATION * lost / ancestors, MOST_GROWTH)
+    variance = min(1 + inflation * lost / ancestors, MOST_GROWTH)
     shrink, step = np.sqrt(kept), np.sqrt((variance - kept) / 2)
     partners = np.random.randint(0, count, count)
-    for axis in range(BIAS + 1):
+    for axis in range(ROW):
         own = particles[axis][cluster]
         mean = own.mean()
         for k in range(count):

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from beamtrack_collector.records import Floats, Singles
 from beamtrack_inference.field.interface import FADING, Sweep
 from beamtrack_inference.models.tracker.cloud import Account, Cloud, weigh
-from beamtrack_inference.models.tracker.particles import POSE, SCALE
+from beamtrack_inference.models.tracker.particles import MOVE, POSE, SCALE, YAW, X, Y, resample
 from beamtrack_inference.models.tracker.setup import FAR_PROBES, Setup
 from beamtrack_inference.models.tracker.tuning import Tuning
 from beamtrack_inference.models.tracker.wheels import MOST_SLIP
@@ -27,6 +27,10 @@ GIVEN_CREDIT = 100.0
 """The log evidence that a pose counts for when the robot gives it."""
 FREED_SECONDS = 3.0
 """How long ago odometry is taken to have gone wrong, when a rival sets it aside."""
+MOVE_DEVIATIONS, SLIGHT = np.array([[0.7], [0.7], [0.4]]), 0.1
+"""Of a router's move in x and y, and of its turn; and the share of those that is a slight one."""
+MOVE_JITTER = np.array([[0.1], [0.1], [0.04]])
+"""Of the station's pose, beside what a router's move explains."""
 
 
 class Rivals:
@@ -78,13 +82,50 @@ class Rivals:
         """A router is at fault, and may have pulled the leader off its place."""
         particles = self._anywhere(0, SPREAD_PARTICLES)
         particles[POSE] = self._around(leader, SPREAD_PARTICLES)
-        account = leader.account._replace(ignored=leader.account.ignored | {router})
+        account = leader.account._replace(ignored=leader.account.ignored | {router}, moved=None)
+        return replace(self._cloud(particles), account=account, steps=SEARCH_STEPS)
+
+    def with_move(self, leader: Cloud, router: int) -> Cloud:
+        """A router was moved or turned, and may have drawn the leader after it."""
+        inputs, particles = self._setup.inputs, self._offspring(leader)
+        move = MOVE_DEVIATIONS * self._rng.standard_normal((3, SPREAD_PARTICLES))
+        # Mostly a router is either shifted or turned.
+        move[:YAW, ::4] *= SLIGHT
+        move[YAW, 1::2] *= SLIGHT
+        # No sweep shows the turn of a router that only listens.
+        name = inputs.routers[router]
+        move[YAW] *= any(c.router == name and c.sender == "router" for c in inputs.channels)
+        self._carry_along(particles, router, move)
+        particles[MOVE] = move
+        account = leader.account._replace(moved=router, ignored=leader.account.ignored - {router})
+        return replace(self._cloud(particles), account=account, steps=SEARCH_STEPS)
+
+    def without_move(self, leader: Cloud, router: int) -> Cloud:
+        """The router that the leader takes to have moved stands where it stood."""
+        particles = self._offspring(leader)
+        self._carry_along(particles, router, -particles[MOVE])
+        particles[MOVE] = 0
+        account = leader.account._replace(moved=None)
         return replace(self._cloud(particles), account=account, steps=SEARCH_STEPS)
 
     def next_swap(self, leader: Account) -> Account:
         """Each pair of routers in turn; or none, if the leader has one."""
         swapped = () if leader.swapped else next(self._swaps)
         return Account(leader.trusts_wheels, swapped=swapped)
+
+    def _offspring(self, cloud: Cloud) -> Singles:
+        parents = resample(cloud.weights, SPREAD_PARTICLES, self._rng.random())
+        return cloud.particles.take(parents, axis=1)
+
+    def _carry_along(self, particles: Singles, router: int, move: Floats | Singles) -> None:
+        """Move each pose as if fixed to the router: by none of the way, all of it, or a share."""
+        places, count = self._setup.field.places, particles.shape[1]
+        assert places is not None
+        pivot = complex(*places[self._setup.inputs.router_of.index(router)])
+        east, north, turn = move * np.clip(self._rng.uniform(-0.5, 1.5, count), 0, 1)
+        place = pivot + (particles[X] + 1j * particles[Y] - pivot) * np.exp(1j * turn)
+        particles[POSE] = place.real + east, place.imag + north, particles[YAW] + turn
+        particles[POSE] += MOVE_JITTER * self._rng.standard_normal((3, count))
 
     def _around(self, cloud: Cloud, count: int) -> Singles:
         """Poses at every distance up to that of the probes."""

@@ -13,12 +13,14 @@ DRIFT_LIMIT = 3.0
 FIRST_SWEEPS, DRIFT_SWEEPS = 20, 400
 """The drift is a running mean. It begins with so many sweeps of none, and remembers so many."""
 SUSPECT_DOUBT, MOST_DOUBT, MAX_SUSPECTS = 2.0, 20.0, 3
-LASTING_SHARE = 0.4
+LASTING_SHARE = 0.5
 RECOVERED = 60.0
 """The log evidence by which a router that was set aside earns its way back."""
 MISFIT_SWEEPS, LASTING_SWEEPS, MOST_MISFIT = 25, 100, 2.0
 FIRST_MISFIT_SWEEPS = 2
 """The recent misfit begins as if so many sweeps had fitted."""
+GAIN_SWEEPS, GAIN_LIMITS = 40, (-3.0, 8.0)
+SILENT_SECONDS = 45.0
 
 
 class Routers:
@@ -36,10 +38,15 @@ class Routers:
         self._credit, self._judged = [0.0] * count, [0] * count
         self.lasting_misfit = [0.0] * count
         """The same over minutes of driving."""
+        self.gain = 0.0
+        """The recent mean of the log evidence that a sweep gave the tracked pose."""
 
     def hear(self, channel: int, snr: Singles, time: float) -> Sweep:
         self.heard[self._router_of[channel]] = time
         return Sweep(channel, snr, self._drift[channel])
+
+    def heard_lately(self, now: float) -> list[int]:
+        return [router for router, time in enumerate(self.heard) if now - time <= SILENT_SECONDS]
 
     def judge(
         self, sweep: Sweep, fit: Fit, best: int, gain: float, worth: float, *, learn: bool
@@ -51,8 +58,10 @@ class Routers:
         self._credit[router] = max(credit, 0.0) if self.doubt[router] < SUSPECT_DOUBT else 0.0
         misfit = min(log(fit.misfit.item(best)), MOST_MISFIT)
         self._judged[router] += 1
+        bounded = min(max(gain, GAIN_LIMITS[0]), GAIN_LIMITS[1])
+        self.gain += (bounded - self.gain) / min(sum(self._judged), GAIN_SWEEPS)
         recent = min(FIRST_MISFIT_SWEEPS + self._judged[router], MISFIT_SWEEPS)
-        self.misfit[router] += (misfit - self.misfit[router]) / recent
+        self.misfit[router] += (misfit - self.misfit[router]) * worth / recent
         self.lasting_misfit[router] += (
             (misfit - self.lasting_misfit[router]) * worth / LASTING_SWEEPS
         )

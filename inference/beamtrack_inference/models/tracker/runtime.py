@@ -18,6 +18,8 @@ HORIZONS = np.array([0, 0.3, 0.7, 1.2, 2, 3, 4, 5.5, 7, 9, 12], dtype=np.float32
 """Sweeps come in bursts, and silences of several seconds are common."""
 VELOCITY_SECONDS = 0.25
 """A smooth velocity is taken over so long on either side."""
+HINDSIGHT_CAUTION = 0.5
+"""A smooth track keeps this share of the variance that the filter added for signs of trouble."""
 PADDING = 1 + 1e-3 * np.eye(2)
 """Outweighs the rounding of a cloud that lies along a line."""
 
@@ -74,7 +76,7 @@ class Tracker:
             np.trace(covariance[:, :YAW, :YAW], axis1=1, axis2=2)
             < (WIDEST_RADII * self.setup.free.radius) ** 2
         )
-        caution = np.interp(times, steps.time, steps.caution)
+        caution = HINDSIGHT_CAUTION * np.interp(times, steps.time, steps.caution)
         covariance[:, :YAW, :YAW] += caution[:, None, None] * np.eye(2)
         then = [
             steps.verdicts[row]
@@ -148,5 +150,5 @@ class Follower:
         ]
         times = station.time + HORIZONS.astype(np.float64)
         return self._tracker.estimates(
-            times, leader.centre + moved, velocity, self._judge.covariance + growth
+            times, leader.centre + moved, velocity, self._judge.ellipse.covariance + growth
         )

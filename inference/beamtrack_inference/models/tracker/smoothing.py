@@ -55,7 +55,7 @@ class Smoothed(NamedTuple):
     verdicts: list[Verdict]
     """As the filter gave them on its way forwards."""
     caution: Floats
-    """(steps,) The variance that it added for sweeps that did not fit."""
+    """(steps,) The variance that it added for signs of trouble."""
 
 
 def smooth(setup: Setup, sweeps: Observations, odometry: Poses, advance: Advance) -> Smoothed:
@@ -108,7 +108,7 @@ def _forward(
             )
             verdict = judge.judge(station) if measured else verdict
             traces = {cloud: trace(cloud) for cloud in station.clouds}
-            yield Step(station.time, traces, verdict, judge.caution)
+            yield Step(station.time, traces, verdict, judge.ellipse.caution)
         advance(1)
 
 

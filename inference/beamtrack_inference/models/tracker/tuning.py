@@ -1,4 +1,4 @@
-"""The filter's settings. Training chooses a few of them on data that it holds out."""
+"""The filter's settings, for each kind of field."""
 
 from dataclasses import dataclass, replace
 
@@ -23,6 +23,8 @@ class Tuning:
     """Scales the random walk that is added to the motion."""
     blur: float = 0.5
     """Scales the jitter after resampling."""
+    inflation: float = 0.0
+    """A cluster that descends from n particles has its variance raised by this share over n."""
     proof: float = 0.0
     """The log evidence that a place needs before it is trusted."""
 
@@ -32,20 +34,20 @@ Tunings = tuple[Tuning, Tuning]
 LEAST_VARIANCE = 2e-4
 """Square metres. No reference poses are more exact, so no estimate claims to be."""
 BEAMS = (
-    Tuning(temper=0.55, noise=1.5, proof=12.0),
-    Tuning(particles=192, temper=0.35, presence=0.02, blur=0.9),
+    Tuning(temper=0.55, noise=1.5, inflation=8.0, proof=12.0),
+    Tuning(particles=192, temper=0.35, presence=0.02, blur=0.9, inflation=8.0),
 )
 ROUTE_PROOF = 20.0
 """A route's field knows so little of the room that a station elsewhere is put at whichever place
 of the route fits least badly."""
-FEW_ANCHORS, FEW_ANCHORS_TEMPER = 5.5, 0.8
+FEW_ANCHORS, FEW_ANCHORS_TEMPER = 10.0, 0.8
 
 
-def for_strengths(heard: float, boost: float = 1.0) -> Tunings:
+def for_strengths(heard: float) -> Tunings:
     """The more sectors a sweep has `heard`, the more of their errors they share."""
-    temper = min(boost * (FEW_ANCHORS / heard) ** 0.75, 1) * FEW_ANCHORS_TEMPER
-    common = Tuning(radius=1.0, temper=temper, presence=2.0, search_odds=-8)
-    return replace(common, particles=704, noise=4.0), replace(common, noise=2.0)
+    temper = min((FEW_ANCHORS / heard) ** 0.75, 1) * FEW_ANCHORS_TEMPER
+    common = Tuning(radius=1.0, temper=temper, presence=0.3, search_odds=-8, blur=0.1)
+    return replace(common, particles=704, noise=2.5), replace(common, noise=1.2)
 
 
 def on_route(tunings: Tunings) -> Tunings:

@@ -8,7 +8,8 @@ from hypothesis.extra.numpy import arrays
 
 from beamtrack_collector.records import Poses
 from beamtrack_inference.models.tracker.cloud import describe
-from beamtrack_inference.models.tracker.particles import resample
+from beamtrack_inference.models.tracker.particles import FADES, resample
+from beamtrack_inference.models.tracker.resampling import offspring
 from beamtrack_inference.models.tracker.wheels import Wheels
 from tests.inference.models.tracker.drives import drive, without_odometry
 
@@ -24,6 +25,22 @@ def test_resampling_gives_each_particle_its_share_to_within_one(weights, count, 
     assert len(chosen) == count
     expected = count * weights / weights.sum()
     assert np.abs(np.bincount(chosen, minlength=len(weights)) - expected).max() < 1.001
+
+
+def test_each_cluster_keeps_its_place_and_spread_under_weights_that_tell_nothing():
+    rng = np.random.default_rng(0)
+    particles = rng.normal(0, 0.1, (FADES, 600)).astype(np.float32)
+    particles[0, 300:] += 6
+    for seed in range(15):
+        near = particles[0] < 3
+        weights = rng.exponential(size=600).astype(np.float32)
+        weights /= 2 * np.where(near, weights[near].sum(), weights[~near].sum())
+        particles = offspring(particles, weights, 600, np.zeros(3), 2.0, 0.5, 1.0, 0.0, seed)
+    for place in (0, 6):
+        cluster = particles[:2, abs(particles[0] - place) < 3]
+        assert cluster.mean(axis=1) == pytest.approx([place, 0], abs=0.2)
+        assert cluster.std(axis=1) == pytest.approx([0.1, 0.1], rel=0.6)
+        assert len(np.unique(cluster[0])) > 250
 
 
 def test_of_two_likely_places_the_heavier_is_reported_and_not_their_average():
