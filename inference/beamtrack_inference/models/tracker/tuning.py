@@ -35,7 +35,7 @@ LEAST_VARIANCE = 2e-4
 """Square metres. No reference poses are more exact, so no estimate claims to be."""
 BEAMS = (
     Tuning(temper=0.55, noise=1.5, inflation=8.0, proof=12.0),
-    Tuning(particles=192, temper=0.35, presence=0.02, blur=0.9, inflation=8.0),
+    Tuning(particles=192, temper=0.35, blur=0.9, inflation=8.0),
 )
 ROUTE_PROOF = 20.0
 """A route's field knows so little of the room that a station elsewhere is put at whichever place
