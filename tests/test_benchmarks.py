@@ -8,7 +8,7 @@ from beamtrack_collector.lab.offline import write_recording
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.scoring.evaluation import Evaluation
 from benchmarks import __main__ as bench
-from benchmarks import pages, results
+from benchmarks import faults, pages, results
 from benchmarks.sets import DataSet, Entrant
 
 
@@ -45,6 +45,12 @@ def test_results_pools_the_test_drives_and_trains_only_once(
     assert (tmp_path / "docs" / "results.md").read_text() == page + "\n### day\n\nA table.\n"
 
 
+def test_the_table_of_faults_gives_the_means_over_rooms_and_no_cell_for_what_cannot_be():
+    rooms = [{"None": [(0.01, 0.9), (0.0, 1.0)]}, {"None": [(0.02, 1.0), (0.1, 0.5)]}]
+    assert faults.cell(rooms, "None") == "1.5 (95) / 5.0 (75)"
+    assert faults.cell(rooms, "Two routers swapped") == ""
+
+
 def test_a_benchmark_rewrites_its_own_section_with_its_method(tmp_path, monkeypatch):
     path = tmp_path / "speed.md"
     path.touch()
@@ -60,6 +66,6 @@ def test_a_benchmark_rewrites_its_own_section_with_its_method(tmp_path, monkeypa
         bench.main(["nope"], path)
 
 
-@pytest.mark.parametrize("name", [*bench.SECTIONS, "adapting"])
+@pytest.mark.parametrize("name", [*bench.SECTIONS, "adapting", "faults"])
 def test_a_benchmark_imports_only_what_exists(name):
     assert callable(import_module(f"benchmarks.{name}").main)
