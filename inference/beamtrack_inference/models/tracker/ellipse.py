@@ -62,14 +62,13 @@ class Ellipse:
         leader, routers = station.clouds[0], station.routers
         past = self._doubt * exp((self._doubted - station.time) / DOUBT_SECONDS)
         self._doubt, self._doubted = max(past, min(leader.doubt / (2 * ALARM), 1)), station.time
-        trouble = DOUBT_SIGN * self._doubt
-        if station.setup.field.places is None:  # on a map, every sweep is weak and fits loosely
-            return trouble
         misfit = max((routers.misfit[router] for router in used), default=0.0)
+        on_map = station.setup.field.places is None  # where every sweep is weak
+        gain = USUAL_GAIN if on_map else min(max(routers.gain, 0), MOST_GAIN)
         return (
-            trouble
-            + WEAK_SIGN * (USUAL_GAIN - min(max(routers.gain, 0), MOST_GAIN))
+            WEAK_SIGN * (USUAL_GAIN - gain)
             + MISFIT_SIGN * min(max(misfit, 0), 1)
+            + DOUBT_SIGN * self._doubt
             + MOVED_SIGN * (leader.account.moved is not None)
         )
 

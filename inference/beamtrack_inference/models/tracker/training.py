@@ -30,6 +30,8 @@ from beamtrack_inference.models.tracker.tuning import (
 from beamtrack_inference.models.tracker.wheels import Wheels
 
 TRIAL_SWEEPS, MIN_TRIAL_SWEEPS = 1000, 60
+GAIN = 0.88
+"""Other settings must bring the error down to this share, since trials are noisy."""
 PLACE_ERRORS, MAP_BIAS = 1.5, 0.7
 """On a map, in typical errors: the least radius of a place, and what no amount of driving mends."""
 
@@ -66,10 +68,16 @@ def _tried_on_map(fit: FieldFit, field: Field, options: Options) -> tuple[Tracke
     sweeps = max(TRIAL_SWEEPS * min(options.effort, 1), MIN_TRIAL_SWEEPS)
     held_out, tunings = some_of(fit.dataset.validation, sweeps), for_strengths(heard)
     tracker = _assemble(fit, field, fit.dataset.train, tunings, options.seed)
-    error = _typical_error(tracker, held_out)
+    error, bolder = _typical_error(tracker, held_out), for_strengths(heard, boost=3)
+    if (
+        bolder != tunings
+        and (less := _typical_error(_tuned(tracker, bolder), held_out)) < GAIN * error
+    ):
+        tunings, error = bolder, less
     radius = max(PLACE_ERRORS * error, tunings[0].radius)
-    free, driven = (replace(tuning, radius=radius) for tuning in tunings)
-    return replace(tracker, setup=replace(tracker.setup, free=free, driven=driven)), error
+    return _tuned(
+        tracker, (replace(tunings[0], radius=radius), replace(tunings[1], radius=radius))
+    ), error
 
 
 def _assemble(
@@ -87,6 +95,10 @@ def _assemble(
         seed,
     )
     return Tracker(setup, fit.origin, fit.latency, LEAST_VARIANCE)
+
+
+def _tuned(tracker: Tracker, tunings: Tunings) -> Tracker:
+    return replace(tracker, setup=replace(tracker.setup, free=tunings[0], driven=tunings[1]))
 
 
 def _typical_error(tracker: Tracker, segments: Sequence[Segment]) -> float:

@@ -1,4 +1,4 @@
-"""The filter's settings, for each kind of field."""
+"""The filter's settings. Training chooses a few of them on data that it holds out."""
 
 from dataclasses import dataclass, replace
 
@@ -40,14 +40,18 @@ BEAMS = (
 ROUTE_PROOF = 20.0
 """A route's field knows so little of the room that a station elsewhere is put at whichever place
 of the route fits least badly."""
-FEW_ANCHORS, FEW_ANCHORS_TEMPER = 10.0, 0.8
+FEW_ANCHORS, FEW_ANCHORS_TEMPER = 5.5, 0.8
 
 
-def for_strengths(heard: float) -> Tunings:
-    """The more sectors a sweep has `heard`, the more of their errors they share."""
-    temper = min((FEW_ANCHORS / heard) ** 0.75, 1) * FEW_ANCHORS_TEMPER
-    common = Tuning(radius=1.0, temper=temper, presence=0.3, search_odds=-8, blur=0.1)
-    return replace(common, particles=704, noise=2.5), replace(common, noise=1.2)
+def for_strengths(heard: float, boost: float = 1.0) -> Tunings:
+    """The more sectors a sweep has `heard`, the more of their errors they share.
+
+    A lower `presence` is more accurate just beside the training paths. But a map then follows a
+    station that has left them to wrong places, and stays sure of those.
+    """
+    temper = min(boost * (FEW_ANCHORS / heard) ** 0.75, 1) * FEW_ANCHORS_TEMPER
+    common = Tuning(radius=1.0, temper=temper, presence=2.0, search_odds=-8, blur=0.1)
+    return replace(common, particles=704, noise=4.0), replace(common, noise=2.0)
 
 
 def on_route(tunings: Tunings) -> Tunings:
