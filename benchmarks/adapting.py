@@ -21,7 +21,7 @@ from beamtrack_inference.core.model import Model, load_model
 from beamtrack_inference.experiments.cache import run_key
 from beamtrack_inference.experiments.runner import Runner
 from beamtrack_inference.running.prediction import Run
-from beamtrack_inference.scoring.reference import errors_of
+from beamtrack_inference.scoring.reference import score
 from beamtrack_inference.training.fitting import train
 from benchmarks.pages import ROOT, table
 from benchmarks.results import contents, fit, imported, number
@@ -35,7 +35,7 @@ ROOM = {"furnished": True, "room_seed": 11, "routers": 3, "route": "roam", "rate
 def misses(model: Model, path: Path, *, odometry: bool) -> np.ndarray:
     """(n, 2) The live estimates less the truth."""
     with Recording(path) as recording:
-        errors = errors_of(Run(model, recording, odometry=odometry))
+        errors = score(Run(model, recording, odometry=odometry)).errors
     (live,) = (found for how, found in errors.items() if how.startswith("live"))
     return live.estimate - live.truth
 

@@ -23,10 +23,6 @@ class Scored:
     """About the first and the last time of the recording that the model learnt from."""
 
 
-def errors_of(run: Run) -> dict[str, Errors]:
-    return score(run).errors
-
-
 def score(run: Run) -> Scored:
     references, inputs = _references(run), run.model.inputs
     live, smooth, faults, marked = {}, [], [], []

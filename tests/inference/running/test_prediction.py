@@ -10,7 +10,7 @@ from beamtrack_collector.recording import Recording
 from beamtrack_inference.core.model import load_model
 from beamtrack_inference.running.prediction import Run
 from beamtrack_inference.running.rows import Track
-from beamtrack_inference.scoring.reference import errors_of
+from beamtrack_inference.scoring.reference import score
 from tests.recordings import rewritten, scrambled
 
 
@@ -88,7 +88,7 @@ def test_a_few_unknown_sectors_are_ignored_and_counted(knn_file, later_drive, tm
 def test_a_recording_that_does_not_suit_is_refused(knn_file, later_drive, tmp_path, change, cause):
     path = rewritten(later_drive, tmp_path / "run.beam", **change)
     with Recording(path) as recording, pytest.raises(BeamtrackError, match=cause):
-        errors_of(Run(load_model(knn_file), recording))
+        score(Run(load_model(knn_file), recording))
 
 
 def test_evaluate_scores_what_predict_writes(beamtrack, knn_file, later_drive, tmp_path):

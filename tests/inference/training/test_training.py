@@ -9,7 +9,7 @@ from beamtrack_collector.recording import Recording
 from beamtrack_inference.core.kinds import Options
 from beamtrack_inference.core.model import load_model
 from beamtrack_inference.running.prediction import Run
-from beamtrack_inference.scoring.reference import errors_of
+from beamtrack_inference.scoring.reference import score
 from beamtrack_inference.training.fitting import train
 from beamtrack_inference.training.gathering import gather
 from tests.recordings import rewritten
@@ -19,7 +19,7 @@ from tests.recordings import rewritten
 def test_a_baseline_learns_the_room_and_is_calibrated(kind, training_drive, later_drive):
     model, _ = train([training_drive], Options(kind, effort=0.3))
     with Recording(later_drive) as recording:
-        errors = errors_of(Run(model, recording))["smooth"]
+        errors = score(Run(model, recording)).errors["smooth"]
     guessing = np.linalg.norm(errors.truth - errors.truth.mean(axis=0), axis=1).mean()
     assert errors.distance.mean() < guessing / 3
     assert errors.scores()["inside_95"] > 0.9

@@ -66,7 +66,7 @@ class Challenges:
         leader, *rivals = sorted(clouds, key=lambda cloud: -cloud.log_odds)
         top, kept = leader.log_odds, [leader]
         for rival in rivals:
-            odds = rival.log_odds - top + rival.handicap(leader)
+            odds = rival.fair_log_odds(leader)
             apart = hypot(*(rival.centre - leader.centre)[:YAW]) > tuning.radius / 2
             differs = apart or rival.account != leader.account or not rival.settled
             on_trial = time - rival.born < TRIAL_SECONDS and odds > rival.hopeless
@@ -118,7 +118,7 @@ class Challenges:
         kept = [
             rival
             for rival in clouds[1:]
-            if rival.log_odds + rival.handicap(leader) > odds
+            if rival.fair_log_odds(leader) > odds
             or rival.recent_gain > leader.recent_gain - PACE
             or rival.account.moved != leader.account.moved
         ]
@@ -153,8 +153,7 @@ class Challenges:
         leader, *rivals = clouds
         # A router must not take the blame before the odometry has been tried too.
         blamed = any(
-            rival.account.moved is not None
-            and rival.log_odds + rival.handicap(leader) > MOVED_LOG_ODDS + 1
+            rival.account.moved is not None and rival.fair_log_odds(leader) > MOVED_LOG_ODDS + 1
             for rival in rivals
         )
         untried = all(rival.account.trusts_wheels for rival in rivals)

@@ -13,6 +13,7 @@ from beamtrack_inference.models.tracker.particles import MOVE, YAW, X, Y
 SETTLED_SUPPORT = 0.8
 ALARM, MOST_DOUBT = 4.0, 12.0
 """The doubt at which a cloud is in trouble, and beyond which no more adds up."""
+LOST_DOUBT = 2 * ALARM
 GAIN_SWEEPS = 8
 DRAG_SECONDS = 10.0
 """How long a cloud remembers where the sweeps pulled it."""
@@ -77,6 +78,10 @@ class Cloud:
     def handicap(self, leader: "Cloud") -> float:
         """The part of its log odds that is no evidence, but reluctance to let it lead."""
         return MOVED_HANDICAP * (self.account.moved not in (None, leader.account.moved))
+
+    def fair_log_odds(self, leader: "Cloud") -> float:
+        """Against the leader, without its handicap."""
+        return self.log_odds - leader.log_odds + self.handicap(leader)
 
     def score(self, gain: float, excused: float, worth: float) -> None:
         """Book the log evidence of a sweep. So much of a loss is `excused` as old news."""

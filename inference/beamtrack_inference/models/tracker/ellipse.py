@@ -1,6 +1,6 @@
 """The covariance of a filter's answer: its particles, its rivals, and signs that both are too sure.
 
-The constants were fitted to the errors in 24 simulated rooms, on drives with and without faults.
+The constants were fitted to the errors in 16 simulated rooms, on drives with and without faults.
 """
 
 from math import exp, inf, sqrt
@@ -8,7 +8,7 @@ from math import exp, inf, sqrt
 import numpy as np
 
 from beamtrack_collector.records import Floats
-from beamtrack_inference.models.tracker.cloud import ALARM, Cloud
+from beamtrack_inference.models.tracker.cloud import LOST_DOUBT, Cloud
 from beamtrack_inference.models.tracker.filter import Filter
 from beamtrack_inference.models.tracker.particles import YAW, X, Y
 
@@ -45,7 +45,7 @@ class Ellipse:
         area, self.covariance = station.setup.free.radius**2, leader.covariance.copy()
         width = _variance(leader.covariance) / area
         for rival, share in zip(rivals, station.shares()[1:], strict=True):
-            odds = rival.log_odds + rival.handicap(leader)
+            odds = rival.fair_log_odds(leader)
             likely = counted = max(share, min(exp(odds), HELD_BACK_SHARE))
             if rival.steps > LASTING_STEPS:
                 counted = max(likely, min(exp(odds + LASTING_LOG_ODDS), LASTING_SHARE))
@@ -61,7 +61,7 @@ class Ellipse:
     def _trouble(self, station: Filter, used: list[int]) -> float:
         leader, routers = station.clouds[0], station.routers
         past = self._doubt * exp((self._doubted - station.time) / DOUBT_SECONDS)
-        self._doubt, self._doubted = max(past, min(leader.doubt / (2 * ALARM), 1)), station.time
+        self._doubt, self._doubted = max(past, min(leader.doubt / LOST_DOUBT, 1)), station.time
         misfit = max((routers.misfit[router] for router in used), default=0.0)
         on_map = station.setup.field.places is None  # where every sweep is weak
         gain = USUAL_GAIN if on_map else min(max(routers.gain, 0), MOST_GAIN)

@@ -4,14 +4,14 @@ from math import inf, log
 
 from beamtrack_api.answers import RouterFault
 from beamtrack_inference.core.estimator import Verdict
-from beamtrack_inference.models.tracker.cloud import ALARM
+from beamtrack_inference.models.tracker.cloud import LOST_DOUBT
 from beamtrack_inference.models.tracker.ellipse import Ellipse
 from beamtrack_inference.models.tracker.filter import Filter
 
 WARM_UP_SWEEPS = 3
 WIDEST_RADII, REGAINED_SHARE = 2.4, 0.6
 """Trust ends when the spread passes so many radii, and returns below this share of that."""
-LOST_DOUBT, LOST_MISFIT = 2 * ALARM, log(2.8)
+LOST_MISFIT = log(2.8)
 LEAST_DISTRUST_SECONDS = 2.0
 NAMING_SECONDS = 8.0
 """A router or the odometry is named once it has been set aside for so long."""
